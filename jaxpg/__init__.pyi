@@ -1,0 +1,11 @@
+from . import envs as envs
+from .model.files import load_mdp as load_mdp
+from .model.files import save_mdp as save_mdp
+from .model.finite_horizon import finite_horizon as finite_horizon
+from .model.importers import from_gymnasium as from_gymnasium
+from .model.importers import from_mdptoolbox as from_mdptoolbox
+from .model.importers import from_quantecon as from_quantecon
+from .model.mdp import MDP as MDP
+from .model.planning import evaluate as evaluate
+from .model.planning import solve as solve
+from .model.planning import uniform_policy as uniform_policy

@@ -1,0 +1,1 @@
+"""The MDP, its validation, importers and exact planning: NumPy and SciPy, in float64."""

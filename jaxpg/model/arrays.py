@@ -1,0 +1,81 @@
+"""Dense and sparse arrays, turned into an outcome table."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from scipy import sparse
+
+from jaxpg.model import checks
+from jaxpg.model.outcomes import Outcomes
+
+
+def outcomes_of(
+    transitions: Any, rewards: Any, reward_std: Any
+) -> tuple[Outcomes, Bool[np.ndarray, "S A"]]:
+    """Return the table, and which pairs are allowed: those whose reward is not -inf."""
+    matrix, (states, actions) = _pair_matrix(transitions)
+    pair, next_state = (index.astype(np.int64) for index in (matrix.row, matrix.col))
+
+    def per_outcome(name: str, values: Any) -> Float[np.ndarray, "N"]:
+        if sparse.issparse(values) and values.shape == matrix.shape:
+            return entries(values, pair, next_state)
+        values = np.asarray(values.toarray() if sparse.issparse(values) else values, np.float64)
+        if values.shape == (states, actions, states):
+            return values.reshape(-1, states)[pair, next_state]
+        if values.shape in ((), (states, actions)):
+            return np.broadcast_to(values, (states, actions)).ravel()[pair]
+        raise ValueError(
+            f"{name} must have shape (S, A) = {(states, actions)} or (S, A, S), not "
+            f"{values.shape}. For arrays with the action first, use from_mdptoolbox(P, R)."
+        )
+
+    reward = per_outcome("rewards", rewards)
+    allowed = np.ones((states, actions), bool)
+    if not sparse.issparse(rewards) and np.ndim(rewards):
+        allowed = ~np.isneginf(rewards).reshape(states, actions, -1).all(-1)
+    table = Outcomes(
+        pair // actions,
+        pair % actions,
+        next_state,
+        matrix.data.astype(np.float64),
+        reward,
+        np.zeros(len(pair), bool),
+        per_outcome("reward_std", reward_std),
+    )
+    return table, allowed
+
+
+def entries(
+    matrix: Any, rows: Int[np.ndarray, "N"], columns: Int[np.ndarray, "N"]
+) -> Float[np.ndarray, "N"]:
+    """Read entries of a dense or sparse matrix without making it dense."""
+    found = (sparse.csr_array(matrix) if sparse.issparse(matrix) else np.asarray(matrix))[
+        rows, columns
+    ]
+    return np.asarray(found if len(rows) else [], np.float64).ravel()
+
+
+def _pair_matrix(transitions: Any) -> tuple[sparse.coo_array, tuple[int, int]]:
+    """Return the transitions with a row for each pair, and (S, A)."""
+    if sparse.issparse(transitions):
+        pairs, states = transitions.shape
+        if not states or pairs % states:
+            raise ValueError(
+                f"Sparse transitions must have shape (S·A, S), not {transitions.shape}."
+            )
+        checks.model_size(states, pairs // states, transitions.nnz)
+        return sparse.coo_array(transitions), (states, pairs // states)
+    if isinstance(transitions, list | tuple) and any(map(sparse.issparse, transitions)):
+        raise ValueError("For a list of matrices, one an action, use from_mdptoolbox(P, R).")
+    transitions = np.asarray(transitions)
+    shape = transitions.shape
+    if len(shape) != 3 or shape[0] != shape[2]:
+        hint = len(shape) == 3 and shape[1] == shape[2]
+        raise ValueError(
+            f"transitions must have shape (S, A, S), not {shape}."
+            + (" This looks like (A, S, S): use from_mdptoolbox(P, R)." if hint else "")
+        )
+    checks.model_size(*shape[:2])
+    checks.model_size(*shape[:2], int(np.count_nonzero(transitions)))
+    return sparse.coo_array(transitions.reshape(-1, shape[0]).astype(np.float64)), shape[:2]

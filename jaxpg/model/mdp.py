@@ -1,0 +1,304 @@
+"""The finite Markov decision process."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+from numpy.typing import ArrayLike
+from scipy import sparse
+
+from jaxpg.model import arrays, checks, outcomes
+from jaxpg.model.outcomes import Outcomes
+
+OPTIONS = (
+    "discount",
+    "initial",
+    "evaluation",
+    "terminal",
+    "available",
+    "state_names",
+    "action_names",
+    "max_steps",
+    "layout",
+    "note",
+)
+"""With the outcome table, these attributes define an MDP."""
+
+
+class MDP:
+    """A finite MDP, validated once and immutable from then on.
+
+    Args:
+        transitions: An (S, A, S) array, or a SciPy sparse matrix of shape (S·A, S).
+        rewards: (S, A) or (S, A, S). A reward of -inf makes the action unavailable.
+        discount: γ, from 0 to 1. γ = 1 needs episodes that end.
+        initial: ρ, where episodes start. By default uniform over non-terminal states.
+        terminal: (S) booleans. Entering such a state ends the episode, and its value is 0.
+        available: (S, A) booleans.
+        reward_std: Of Gaussian noise on the rewards: a number, or shaped as `rewards`.
+        bernoulli: Pay 0 or 1, with `rewards` as the chance of 1.
+        evaluation: The start distribution for values and regret, if it is not `initial`.
+        state_names, action_names: These become the result's coordinates.
+    """
+
+    outcomes: Outcomes
+    discount: float
+    initial: Float[np.ndarray, "S"]
+    evaluation: Float[np.ndarray, "S"]
+    terminal: Bool[np.ndarray, "S"]
+    available: Bool[np.ndarray, "S A"]
+    state_names: Shaped[np.ndarray, "S"]
+    action_names: Shaped[np.ndarray, "A"]
+    max_steps: int | None
+    """In a finite-horizon model, the most steps that an episode can have."""
+    layout: Int[np.ndarray, "rows columns"] | None
+    """In a grid world, the state in each cell, and -1 for a wall."""
+    note: str
+
+    def __init__(
+        self,
+        transitions: Any,
+        rewards: Any,
+        discount: float,
+        initial: ArrayLike | None = None,
+        terminal: ArrayLike | None = None,
+        available: ArrayLike | None = None,
+        *,
+        reward_std: Any = 0.0,
+        **options: Any,
+    ) -> None:
+        table, allowed = arrays.outcomes_of(transitions, rewards, reward_std)
+        if available is not None:
+            allowed &= _mask("available", available, allowed.shape)
+        self._define(table, allowed, discount, initial, terminal, **options)
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        state: ArrayLike,
+        action: ArrayLike,
+        next_state: ArrayLike,
+        probability: ArrayLike,
+        reward: ArrayLike,
+        ends: ArrayLike = False,
+        reward_std: ArrayLike = 0.0,
+        *,
+        shape: tuple[int, int] | None = None,
+        available: ArrayLike | None = None,
+        **options: Any,
+    ) -> Self:
+        """Build an MDP from columns that broadcast, with an entry for each outcome.
+
+        `ends` marks outcomes that end the episode. A pair with no outcome, or with only
+        rewards of -inf, is unavailable. `shape` is (S, A), by default the least that fits.
+        The other keywords, `discount` among them, are those of `MDP`.
+        """
+        columns = np.broadcast_arrays(
+            state, action, next_state, probability, reward, ends, reward_std
+        )
+        for name, column in zip(Outcomes._fields, columns[:3], strict=False):
+            if column.dtype.kind not in "iu" and (column % 1 != 0).any():
+                raise ValueError(f"{name} must hold whole numbers.")
+        if not columns[0].size:
+            raise ValueError("An MDP needs at least one outcome.")
+        states, actions = shape or (int(columns[0].max()) + 1, int(columns[1].max()) + 1)
+        if shape is None and options.get("terminal") is not None:
+            states = max(states, len(options["terminal"]))
+        checks.model_size(states, actions, columns[0].size)
+        types = (np.int64,) * 3 + (np.float64, np.float64, bool, np.float64)
+        table = Outcomes(*(c.astype(t).ravel() for c, t in zip(columns, types, strict=True)))
+        for name, index, size in (("State", table.state, states), ("Action", table.action, actions)):
+            bad = (index < 0) | (index >= size)
+            if bad.any():
+                raise ValueError(f"{name} {index[bad][0]} is out of the range 0 to {size - 1}.")
+        if available is None:
+            allowed, possible = np.zeros((states, actions), bool), ~np.isneginf(table.reward)
+            allowed[table.state[possible], table.action[possible]] = True
+        else:
+            allowed = _mask("available", available, (states, actions))
+        mdp = cls.__new__(cls)
+        mdp._define(table, allowed, **options)
+        return mdp
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a copy with, say, another `discount`, `initial` or `evaluation`.
+
+        `initial=None` gives the uniform start. An evaluation distribution that was the
+        training one stays so.
+        """
+        options = {name: getattr(self, name) for name in OPTIONS}
+        if np.array_equal(self.initial, self.evaluation):
+            options["evaluation"] = None
+        return self.from_outcomes(*self.outcomes, shape=self.shape, **options | changes)
+
+    def _define(
+        self,
+        table: Outcomes,
+        available: Bool[np.ndarray, "S A"],
+        discount: float,
+        initial: Any = None,
+        terminal: Any = None,
+        *,
+        bernoulli: bool = False,
+        evaluation: Any = None,
+        state_names: Sequence[Any] | None = None,
+        action_names: Sequence[Any] | None = None,
+        max_steps: int | None = None,
+        layout: Any = None,
+        note: str = "",
+    ) -> None:
+        states, actions = available.shape
+        fields = vars(self)
+        fields.update(
+            discount=checks.real("discount", discount, 0, 1),
+            state_names=_names("state_names", state_names, states),
+            action_names=_names("action_names", action_names, actions),
+            terminal=_mask("terminal", [False] * states if terminal is None else terminal, (states,)),
+            max_steps=None if max_steps is None else checks.whole("max_steps", max_steps, 1),
+            layout=None if layout is None else np.array(layout, np.int64),
+            note=str(note),
+        )
+        if self.terminal.all():
+            raise ValueError("Every state is terminal. An MDP needs a state to act in.")
+        stuck = ~available.any(1) & ~self.terminal
+        if stuck.any():
+            raise ValueError(
+                f"State {self.state_names[stuck][0].item()!r} has no available action. "
+                "Give it one, or mark it terminal."
+            )
+        table = outcomes.validate(table, self.terminal, available, self.name_of)
+        if bernoulli:
+            table = outcomes.bernoulli(table, self.name_of)
+        if self.discount == 1 and not table.ends.any():
+            raise ValueError(
+                "With discount=1 and no terminal state the return is unbounded. "
+                "Mark terminal states, lower the discount, or use finite_horizon."
+            )
+        if initial is None:
+            initial = ~self.terminal / (~self.terminal).sum()
+        initial = outcomes.distribution("initial", initial, states)
+        fields.update(
+            outcomes=table,
+            available=available | ~available.any(1, keepdims=True),  # every policy row sums to 1
+            initial=initial,
+            evaluation=initial
+            if evaluation is None
+            else outcomes.distribution("evaluation", evaluation, states),
+        )
+        for value in (*table, *fields.values()):
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(f"An MDP is immutable: use mdp.replace({name}=...).")
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(S, A)."""
+        return self.num_states, self.num_actions
+
+    @property
+    def num_states(self) -> int:
+        return len(self.state_names)
+
+    @property
+    def num_actions(self) -> int:
+        return len(self.action_names)
+
+    @cached_property
+    def pairs(self) -> Int[np.ndarray, "N"]:
+        """s·A + a for each outcome."""
+        return self.outcomes.state * self.num_actions + self.outcomes.action
+
+    def expectation(self, per_outcome: Shaped[np.ndarray, "N"]) -> Float[np.ndarray, "S A"]:
+        """The mean of a quantity over each pair's outcomes."""
+        weights = self.outcomes.probability * per_outcome
+        return np.bincount(self.pairs, weights, self.available.size).reshape(self.shape)
+
+    @cached_property
+    def mean_rewards(self) -> Float[np.ndarray, "S A"]:
+        """r(s, a)."""
+        return self.expectation(self.outcomes.reward)
+
+    @cached_property
+    def end_probability(self) -> Float[np.ndarray, "S A"]:
+        """The chance that a pair ends the episode; 1 for one that has no outcomes."""
+        ending = self.expectation(self.outcomes.ends)
+        return np.where(self.available & ~self.terminal[:, None], ending, 1.0)
+
+    @cached_property
+    def successors(self) -> sparse.csr_array:
+        """p(s′ | s, a) as (S·A, S), without the outcomes that end the episode."""
+        table, going = self.outcomes, ~self.outcomes.ends
+        index = (self.pairs[going].astype(np.int32), table.next_state[going].astype(np.int32))
+        return sparse.csr_array(
+            (table.probability[going], index), (self.available.size, self.num_states)
+        )
+
+    @cached_property
+    def kernel(self) -> sparse.csr_array | Float[np.ndarray, "SA S"]:
+        """`successors`, as a dense array where that is tiny or takes no more memory."""
+        rows, columns = self.successors.shape
+        dense = rows * columns <= max(2**16, 3 * self.successors.nnz)
+        return self.successors.toarray() if dense else self.successors
+
+    @cached_property
+    def episodic(self) -> bool:
+        """Whether an episode can end."""
+        return bool(self.outcomes.ends.any() or self.terminal.any())
+
+    @cached_property
+    def reward_range(self) -> tuple[float, float]:
+        """The least and greatest reward, noise apart. The 0 after an episode's end counts."""
+        rewards = np.append(self.outcomes.reward, [0.0] * self.episodic)
+        return float(rewards.min()), float(rewards.max())
+
+    @cached_property
+    def hash(self) -> str:
+        """A digest of everything that affects a run. Names are left out."""
+        digest = hashlib.sha256(repr((self.shape, self.discount, self.max_steps)).encode())
+        for array in (*self.outcomes, self.initial, self.evaluation, self.terminal, self.available):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
+    def name_of(self, state: int, action: int) -> str:
+        """A pair in words, for messages."""
+        names = self.state_names[state].item(), self.action_names[action].item()
+        return "State {!r}, action {!r}".format(*names)
+
+    def __repr__(self) -> str:
+        terminal, missing = self.terminal.sum(), (~self.available).sum()
+        low, high = self.reward_range
+        parts = [
+            f"{self.num_states:,} states" + (f" ({terminal:,} terminal)" if terminal else ""),
+            f"{self.num_actions:,} actions" + (f" ({missing:,} pairs unavailable)" * bool(missing)),
+            f"{len(self.pairs):,} outcomes",
+            f"discount {self.discount:.10g}",
+            f"rewards {low:.4g} to {high:.4g}" + " plus noise" * bool(self.outcomes.reward_std.any()),
+            f"at most {self.max_steps} steps" if self.max_steps else "",
+            self.note,
+        ]
+        return f"MDP({', '.join(filter(None, parts))})"
+
+
+def _mask(name: str, values: Any, shape: tuple[int, ...]) -> Bool[np.ndarray, "..."]:
+    values = np.asarray(values)
+    if values.shape != shape or not np.isin(values, (0, 1)).all():
+        raise ValueError(
+            f"{name} must be booleans of shape {shape}, not {values.dtype} of shape {values.shape}."
+        )
+    return values.astype(bool)
+
+
+def _names(name: str, values: Sequence[Any] | None, count: int) -> Shaped[np.ndarray, "n"]:
+    if values is None:
+        return np.arange(count)
+    labels = np.array(values)
+    if labels.ndim != 1 or labels.dtype.kind not in "iuU":
+        labels = np.array([str(value) for value in values])
+    if len(labels) != count or len(np.unique(labels)) != count:
+        raise ValueError(f"{name} must hold {count} distinct names.")
+    return labels

@@ -1,0 +1,127 @@
+"""The outcome table that every MDP is stored as, and its validation."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
+
+
+class Outcomes(NamedTuple):
+    """One row for each thing that can follow a state-action pair."""
+
+    state: Int[np.ndarray, "N"]
+    action: Int[np.ndarray, "N"]
+    next_state: Int[np.ndarray, "N"]
+    probability: Float[np.ndarray, "N"]
+    reward: Float[np.ndarray, "N"]
+    ends: Bool[np.ndarray, "N"]
+    reward_std: Float[np.ndarray, "N"]
+    """Of Gaussian noise added to the reward."""
+
+    def select(self, rows: Shaped[np.ndarray, "n"]) -> "Outcomes":
+        return Outcomes(*(column[rows] for column in self))
+
+
+def sum_tolerance(terms: int | Int[np.ndarray, "n"]) -> Float[np.ndarray, "..."]:
+    """How far from 1 probabilities may sum: what rounding each to six decimals can do."""
+    return np.minimum(1e-5 + 1e-6 * terms, 1e-2)
+
+
+def validate(
+    table: Outcomes,
+    terminal: Bool[np.ndarray, "S"],
+    available: Bool[np.ndarray, "S A"],
+    name: Callable[[int, int], str],
+) -> Outcomes:
+    """Return the rows that can happen, sorted by pair and renormalised.
+
+    Rows of terminal states and of unavailable actions are dropped unread.
+    `name(state, action)` words a pair for the error messages.
+    """
+    states, actions = available.shape
+    needed = available & ~terminal[:, None]
+    used = needed[table.state, table.action]
+    if not used.all():
+        table = table.select(used)
+
+    def refuse(bad: Bool[np.ndarray, "N"], column: Shaped[np.ndarray, "N"], message: str) -> None:
+        if bad.any():
+            row = bad.argmax()
+            where = name(table.state[row], table.action[row])
+            raise ValueError(f"{where}: {message.format(column[row])}")
+
+    refuse(
+        ~np.isfinite(table.probability) | (table.probability < 0),
+        table.probability,
+        "the probability {} is not a number from 0 to 1. Correct it.",
+    )
+    refuse(
+        (table.next_state < 0) | (table.next_state >= states),
+        table.next_state,
+        f"the next state {{}} is out of range. States are numbered 0 to {states - 1}.",
+    )
+    if not table.probability.all():
+        table = table.select(table.probability > 0)
+    refuse(
+        ~np.isfinite(table.reward),
+        table.reward,
+        "the reward {} is not finite. Correct it, or mark the action as unavailable.",
+    )
+    refuse(
+        ~np.isfinite(table.reward_std) | (table.reward_std < 0),
+        table.reward_std,
+        "the reward's standard deviation {} must be finite and at least 0.",
+    )
+
+    pair = table.state * actions + table.action
+    total = np.bincount(pair, table.probability, states * actions)
+    wrong = needed.ravel() & (abs(total - 1) > sum_tolerance(np.bincount(pair, None, len(total))))
+    if wrong.any():
+        first = int(wrong.argmax())
+        remedy = "Correct them" if total[first] else "Give its outcomes, or mark it unavailable"
+        raise ValueError(
+            f"{name(*divmod(first, actions))}: the probabilities sum to {total[first]:.9g}, "
+            f"not 1. {remedy}."
+        )
+    table = table._replace(
+        probability=table.probability / _unless_one(total)[pair],
+        ends=table.ends | terminal[table.next_state],
+    )
+    return table if (np.diff(pair) >= 0).all() else table.select(np.argsort(pair, kind="stable"))
+
+
+def distribution(name: str, values: Float[np.ndarray, "S"], states: int) -> Float[np.ndarray, "S"]:
+    """Check and renormalise a distribution over states."""
+    values = np.array(values, np.float64)
+    if values.shape != (states,):
+        raise ValueError(
+            f"{name} must hold a probability for each of the {states} states, "
+            f"but has shape {values.shape}."
+        )
+    bad = ~np.isfinite(values) | (values < 0)
+    if bad.any():
+        raise ValueError(f"{name} gives state {bad.argmax()} the probability {values[bad][0]}.")
+    if abs(values.sum() - 1) > sum_tolerance(states):
+        raise ValueError(f"{name} sums to {values.sum():.9g}, not 1. Divide it by its sum.")
+    return values / _unless_one(values.sum())
+
+
+def bernoulli(table: Outcomes, name: Callable[[int, int], str]) -> Outcomes:
+    """Split each row in two: reward 1 with the row's reward as its chance, else 0."""
+    bad = (table.reward < 0) | (table.reward > 1)
+    if bad.any():
+        row = bad.argmax()
+        raise ValueError(
+            f"{name(table.state[row], table.action[row])}: a Bernoulli reward needs a mean "
+            f"from 0 to 1, not {table.reward[row]}."
+        )
+    both = table.select(np.arange(len(table.state)).repeat(2))
+    paid = np.tile([0.0, 1.0], len(table.state))
+    chance = both.probability * np.where(paid, both.reward, 1 - both.reward)
+    return both._replace(reward=paid, probability=chance).select(chance > 0)
+
+
+def _unless_one(total: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """Leave sums alone that are 1 to rounding, so that validating twice changes no bit."""
+    return np.where(abs(total - 1) < 1e-13, 1.0, total)

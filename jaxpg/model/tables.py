@@ -1,0 +1,116 @@
+"""An MDP from a transition table with numbered or named states."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Int
+
+from jaxpg.model import cells, checks
+from jaxpg.model.mdp import MDP
+
+
+def from_table(
+    source: Any,
+    discount: float,
+    *,
+    terminal: Any = (),
+    initial: Any = None,
+    evaluation: Any = None,
+    model: Any = None,
+    encoding: str = "utf-8-sig",
+    decimal: str | None = None,
+) -> MDP:
+    """See `load_mdp`."""
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
+    frame = _one_model(cells.read(source, encoding), model)
+    numeric = [frame[name] for name in ("probability", "reward", "reward_std") if name in frame]
+    decimal = decimal or cells.decimal_mark(numeric)
+    columns = {str(column.name): cells.numbers(column, decimal) for column in numeric}
+    probability = columns["probability"]
+    cells.refuse(
+        frame["probability"],
+        ~(probability >= 0),
+        "is not a probability. Write a number from 0 to 1",
+    )
+    if "ends" in frame:
+        columns["ends"] = cells.flags(frame["ends"])
+
+    codes, states = _labels(pd.concat([frame["state"], frame["next_state"]]))
+    state, next_state = np.split(codes, 2)
+    action, actions = _labels(frame["action"])
+    checks.model_size(len(states), len(actions))
+    ended = np.zeros(len(states), bool)
+    ended[_positions("terminal", np.atleast_1d(np.array(terminal, object)), states)] = True
+    rowless = np.bincount(state, minlength=len(states)) == 0
+    if not isinstance(states, pd.RangeIndex):
+        cells.refuse(
+            frame["next_state"],
+            (rowless & ~ended)[next_state] & ~np.asarray(columns.get("ends", False)),
+            "has no rows of its own. Correct the name, or list it as terminal",
+        )
+    return MDP.from_outcomes(
+        state,
+        action,
+        next_state,
+        **columns,  # type: ignore[arg-type]
+        shape=(len(states), len(actions)),
+        discount=discount,
+        terminal=ended | rowless,
+        initial=_by_name("initial", initial, states),
+        evaluation=_by_name("evaluation", evaluation, states),
+        state_names=states.to_numpy(),
+        action_names=actions.to_numpy(),
+    )
+
+
+def _one_model(frame: pd.DataFrame, model: Any) -> pd.DataFrame:
+    if "model" not in frame:
+        if model is not None:
+            raise ValueError("model= picks by the idoutcome column, which this table lacks.")
+        return frame
+    codes, models = _labels(frame["model"])
+    if model is not None:
+        chosen = codes == _positions("model", [model], models)[0]
+        if chosen.any():
+            return frame[chosen]
+    elif len(models) == 1:
+        return frame
+    raise ValueError(
+        f"The idoutcome column numbers {len(np.unique(codes))} models, from {models[0]} to "
+        f"{models[-1]}. Choose one of them, such as model={models[0]!r}."
+    )
+
+
+def _labels(column: pd.Series) -> tuple[Int[np.ndarray, "N"], pd.Index]:
+    """Each cell's position, and the labels: a range of numbers, or names as they first appear."""
+    codes, labels = pd.factorize(column)
+    values = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(np.float64)
+    if not (np.isfinite(values).all() and (values % 1 == 0).all()):
+        merged, names = pd.factorize(labels.astype(str).str.normalize("NFC"))
+        return merged[codes], names
+    low, high = int(values.min()), int(values.max())
+    cells.refuse(
+        column,
+        (values - low >= checks.MAX_PAIRS)[codes],
+        f"is past the limit of {checks.MAX_PAIRS:,} from the least number, {low}. "
+        "Number them without gaps",
+    )
+    return (values - low).astype(np.int64)[codes], pd.RangeIndex(low, high + 1)
+
+
+def _positions(option: str, names: Any, labels: pd.Index) -> Int[np.ndarray, "n"]:
+    wanted = pd.Index([str(name) for name in names], dtype=object).str.normalize("NFC")
+    numbered = isinstance(labels, pd.RangeIndex)
+    positions = labels.get_indexer(pd.to_numeric(wanted, errors="coerce") if numbered else wanted)
+    if (positions < 0).any():
+        raise ValueError(f"{option} names {wanted[positions < 0][0]!r}, which the table lacks.")
+    return positions
+
+
+def _by_name(option: str, start: Any, states: pd.Index) -> Float[np.ndarray, "S"] | None:
+    if not isinstance(start, Mapping):
+        return start
+    return np.bincount(_positions(option, start, states), list(start.values()), len(states))
