@@ -232,10 +232,14 @@ class MDP:
     @cached_property
     def successors(self) -> sparse.csr_array:
         """p(s′ | s, a) as (S·A, S), without the outcomes that end the episode."""
+        return self.weighted_successors(1.0)
+
+    def weighted_successors(self, per_outcome: Any) -> sparse.csr_array:
+        """`successors`, with each outcome's probability multiplied by a weight."""
         table, going = self.outcomes, ~self.outcomes.ends
         index = (self.pairs[going].astype(np.int32), table.next_state[going].astype(np.int32))
         return sparse.csr_array(
-            (table.probability[going], index), (self.available.size, self.num_states)
+            ((table.probability * per_outcome)[going], index), (self.available.size, self.num_states)
         )
 
     @cached_property

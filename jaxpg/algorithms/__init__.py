@@ -1,0 +1,1 @@
+"""Algorithms, composed of an estimator, a baseline, a regularizer, a schedule and an update."""

@@ -1,0 +1,75 @@
+"""The algorithms that have names. Each also takes the keywords of `Algorithm`."""
+
+from typing import Any
+
+from jaxpg.algorithms.algorithm import Algorithm
+from jaxpg.algorithms.policies import Tabular
+from jaxpg.algorithms.postprocess import Mix
+from jaxpg.algorithms.schedules import Doubling, SinglePhase
+
+
+def phased_reinforce(
+    batch_size: int = 1,
+    step_constant: float | None = None,
+    truncation: float = 0.5,
+    horizon: Any = None,
+    baseline: Any = None,
+    floor: float | None = None,
+    first_phase: int = 1,
+    initial_logits: Any = None,
+    *,
+    regularization: float | None = None,
+    decay: float = 1 / 6,
+    **parts: Any,
+) -> Algorithm:
+    """Algorithms 2 and 4. With no arguments this is exactly Theorem 6, which barely learns.
+
+    Rewards outside [0, 1] are mapped there for learning.
+
+    Args:
+        batch_size: M.
+        step_constant: C_{l,α}. None is 1/(2β_{λˡ}); about 1 makes learning visible.
+        truncation: β, the share of the horizon whose steps are scored.
+        horizon: None for equation (10), an integer, or a rule such as `GeometricHorizon`.
+        baseline: b. None, "learned", a number, or one for each state.
+        floor: ε_pp. None is 1/(2A).
+        first_phase: T₀.
+        initial_logits: θ̃, of shape (S, A).
+        regularization: λ̄. None is (1 - γ)/2.
+        decay: The exponent in λˡ = T_l^(-decay) λ̄.
+    """
+    parts = _with_policy(parts, initial_logits)
+    mix = parts.pop("post_process", Mix() if isinstance(parts["policy"], Tabular) else None)
+    if floor is not None:
+        if not isinstance(mix, Mix):
+            raise ValueError("floor is the floor of post-processing, which this algorithm lacks.")
+        mix = mix.replace(floor=floor)
+    schedule = Doubling(step_constant, first_phase, regularization, decay)
+    parts = {"post_process": mix, "reward_units": "unit"} | parts
+    return Algorithm(schedule, batch_size, truncation, horizon, baseline, **parts)
+
+
+def reinforce(
+    step_size: Any,
+    regularization: Any = 0.0,
+    batch_size: int = 1,
+    horizon: Any = None,
+    baseline: Any = None,
+    *,
+    truncation: float | None = None,
+    initial_logits: Any = None,
+    **parts: Any,
+) -> Algorithm:
+    """Algorithm 1, on the rewards as they are.
+
+    `step_size` (α) and `regularization` (λ) are numbers, or optax-style functions of the
+    number of updates so far. An integer `horizon` is fixed; None is equation (10).
+    """
+    schedule, parts = SinglePhase(step_size, regularization), _with_policy(parts, initial_logits)
+    return Algorithm(schedule, batch_size, truncation, horizon, baseline, **parts)
+
+
+def _with_policy(parts: dict[str, Any], initial_logits: Any) -> dict[str, Any]:
+    if "policy" in parts and initial_logits is not None:
+        raise ValueError("Give initial_logits or policy, not both: a policy has its own start.")
+    return {"policy": Tabular(initial_logits)} | parts

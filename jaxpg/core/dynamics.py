@@ -1,0 +1,135 @@
+"""An MDP as tables to sample from, and its step."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxpg.core import bits
+from jaxpg.core.alias import Alias, alias_table
+from jaxpg.core.bits import Bits, Purpose, Stream
+from jaxpg.core.component import Component, narrow
+from jaxpg.core.ops import lookup
+from jaxpg.model.mdp import MDP
+from jaxpg.model.planning import uniform_policy
+
+
+def log_discount(discount: float) -> float:
+    """log γ, finite even at γ = 0, where exp(t log γ) is then still γᵗ in float32."""
+    return math.log(max(discount, 1e-80))
+
+
+class Model(Component):
+    """What a learner meets. State S stands for "the episode has ended", and is never left.
+
+    An outcome is known by its slot in the alias table. Rewards are in the learner's units:
+    (the user's reward - `reward_shift`) × `reward_scale`.
+    """
+
+    outcomes: Alias
+    next_state: Int[Array, "slots"]
+    rewards: Float[Array, "pairs_or_slots"]
+    noise: Float[Array, "slots"] | None
+    starts: Alias
+    start_state: Int[Array, "start_slots"]
+    available: Bool[Array, "S A"]
+    uniform: Float[Array, "S A"]
+    """The uniform policy."""
+    discount: Float[Array, ""]
+    complement: Float[Array, ""]
+    """1 - γ, rounded once."""
+    log_discount: Float[Array, ""]
+    reward_shift: Float[Array, ""]
+    reward_scale: Float[Array, ""]
+    reward_bound: Float[Array, ""]
+    ended_reward: Float[Array, ""]
+    """What the user's reward of 0, after an episode's end, is in the learner's units."""
+
+    @property
+    def num_states(self) -> int:
+        return self.available.shape[0]
+
+    @property
+    def num_actions(self) -> int:
+        return self.available.shape[1]
+
+    def power(self, time: Int[Array, "..."]) -> Float[Array, "..."]:
+        """γᵗ."""
+        return jnp.exp(time.astype(jnp.float32) * self.log_discount)
+
+    def annuity(self, steps: Int[Array, "..."]) -> Float[Array, "..."]:
+        """1 + γ + … + γ^(steps - 1)."""
+        count = steps.astype(jnp.float32)
+        discounted = -jnp.expm1(count * self.log_discount) / self.complement
+        return jnp.where(self.complement > 0, discounted, count)
+
+    def start(self, stream: Stream) -> Int[Array, ""]:
+        """A draw from ρ."""
+        slot = self.starts.sample(jnp.int32(0), stream.draw(Purpose.START)[0])
+        return lookup(self.start_state, slot)
+
+    def outcome(self, state: Int[Array, ""], action: Int[Array, ""], word: Bits) -> Int[Array, ""]:
+        """The slot of a draw from p(· | state, action)."""
+        return self.outcomes.sample(state * self.num_actions + action, word)
+
+    def reward(
+        self, slot: Int[Array, "..."], stream: Stream, time: Int[Array, "..."]
+    ) -> Float[Array, "..."]:
+        """The reward of an outcome that happened at `time`."""
+        by_pair = len(self.rewards) < len(self.next_state)
+        mean = lookup(self.rewards, self.outcomes.row(slot) if by_pair else slot)
+        if self.noise is None:
+            return mean
+        return mean + lookup(self.noise, slot) * bits.normal(*stream.draw(Purpose.NOISE, time))
+
+
+@jax.jit
+def mdp_step(
+    model: Model,
+    state: Int[Array, ""],
+    action: Int[Array, ""],
+    stream: Stream,
+    time: Int[Array, ""],
+) -> tuple[Int[Array, ""], Float[Array, ""]]:
+    """The next state and the reward, as `rollout` draws them. State S means it has ended."""
+    slot = model.outcome(state, action, stream.draw(Purpose.STEP, time)[1])
+    return lookup(model.next_state, slot), model.reward(slot, stream, time)
+
+
+def build_model(mdp: MDP, reward_shift: float = 0.0, reward_scale: float = 1.0) -> Model:
+    """Build the sampling tables, on the host."""
+    table, (states, actions) = mdp.outcomes, mdp.shape
+    idle = np.flatnonzero(np.bincount(mdp.pairs, minlength=(states + 1) * actions) == 0)
+    places = np.searchsorted(mdp.pairs, idle)
+
+    def with_idle(column: np.ndarray, value: object) -> np.ndarray:
+        return np.insert(column, places, value)  # type: ignore[call-overload]
+
+    pairs = with_idle(mdp.pairs, idle)
+    outcomes, slots = alias_table(pairs, with_idle(table.probability, 1.0))
+    rewards = with_idle((table.reward - reward_shift) * reward_scale, 0.0).astype(np.float32)
+    of_pair = np.zeros(pairs[-1] + 1, np.float32)
+    of_pair[pairs] = rewards
+    noise = with_idle(table.reward_std * reward_scale, 0.0).astype(np.float32)
+    starts, start_slots = alias_table(np.zeros(states, int), mdp.initial)
+    low, high = (np.array(mdp.reward_range) - reward_shift) * reward_scale
+    scalars = {
+        "discount": mdp.discount,
+        "complement": 1 - mdp.discount,
+        "log_discount": log_discount(mdp.discount),
+        "reward_shift": reward_shift,
+        "reward_scale": reward_scale,
+        "reward_bound": max(-low, high),
+        "ended_reward": -reward_shift * reward_scale * mdp.episodic,
+    }
+    arrays = {
+        "next_state": with_idle(np.where(table.ends, states, table.next_state), states)[slots],
+        "start_state": np.where(mdp.terminal[start_slots], states, start_slots),
+        "rewards": of_pair if (of_pair[pairs] == rewards).all() else rewards[slots],
+        "noise": noise[slots] if noise.any() else None,
+        "available": mdp.available,
+        "uniform": uniform_policy(mdp),
+    }
+    return narrow(Model(outcomes=outcomes, starts=starts, **arrays, **scalars))  # type: ignore[arg-type]

@@ -1,0 +1,199 @@
+"""A vmap that keeps the mapped axis last.
+
+`jax.vmap` moves the mapped axis to the front at the first broadcast or loop, which leaves
+axes of length 2 or 4 innermost and wastes the vector units. `lanewise` traces the one-run
+function and maps it a primitive at a time, so the runs stay innermost throughout. It gives
+what `jax.vmap(function, in_axes=-1, out_axes=-1)` gives.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+from jax.extend.core import JaxprEqn, Literal
+
+from jaxpg.core import lane_rules, ops
+from jaxpg.core.lane_rules import RULES, Value
+
+T = TypeVar("T")
+
+_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_KERNEL_SAFE = {*RULES, "iota", "pad", "unstack", "jaxpg_widest"}
+_KERNEL_SCATTER = 64
+"""A kernel adds entries to a table one by one, which pays for no more than this many."""
+
+
+def lanewise(
+    function: Callable[..., T], *args: Any, lanes: int, mapped: Any = True, kernels: bool = False
+) -> T:
+    """Map `function` over the last axis of `args`. Every output gets that axis.
+
+    `mapped` is a pytree prefix of `args`: False where all lanes share an argument.
+    `kernels` compiles the parts marked by `ops.kernel` whole, and is for CPUs alone.
+    """
+    leaves, structure = jax.tree.flatten(args)
+    flags = jax.tree.leaves(jax.tree.broadcast(mapped, args))
+    one_lane = [
+        jax.ShapeDtypeStruct(np.shape(leaf)[: -1 if flag else None], jax.typeof(leaf).dtype)
+        for leaf, flag in zip(leaves, flags, strict=True)
+    ]
+    program, shapes = jax.make_jaxpr(
+        lambda *flat: function(*structure.unflatten(flat)), return_shape=True
+    )(*one_lane)
+    results = _Mapper(lanes, kernels).run(program, list(map(Value, leaves, flags)))
+    return jax.tree.structure(shapes).unflatten([result.spread(lanes) for result in results])
+
+
+def _name(eqn: JaxprEqn) -> str:
+    name = eqn.params["name"] if eqn.primitive.name == "jit" else ""
+    return name if name.startswith("jaxpg_") else eqn.primitive.name
+
+
+def _callee(eqn: JaxprEqn) -> Any:
+    """The program that a call is to be replaced with, if any."""
+    name = _name(eqn)
+    return eqn.params.get("jaxpr" if name == "jaxpg_kernel" else _CALLS.get(name, ""))
+
+
+def _loop_parts(eqn: JaxprEqn, operands: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
+    """A while loop's operands: the condition's constants, the body's, and the carry."""
+    first = eqn.params["cond_nconsts"]
+    second = first + eqn.params["body_nconsts"]
+    return list(operands[:first]), list(operands[first:second]), list(operands[second:])
+
+
+def _marked(function: Callable[[list[Any]], list[Any]], arrays: list[Any]) -> list[Any]:
+    """Keep the mark, for an enclosing `lanewise`."""
+    return ops.kernel(lambda: function(arrays))
+
+
+def _as_one_function(function: Callable[[list[Any]], list[Any]], arrays: list[Any]) -> list[Any]:
+    """Have XLA emit a call as one function, with no dispatch between its operations.
+
+    Its emitter aborts on an argument that optimisation has left unused. So the
+    arguments pass a barrier, which hides constants, and all of them are returned.
+    """
+    outputs = jax.jit(lambda arrays: (function(arrays), ops.settle(arrays)))(ops.settle(arrays))
+    outputs = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
+    return ops.settle(outputs)[0]
+
+
+@dataclass(frozen=True)
+class _Mapper:
+    lanes: int
+    kernels: bool
+    inside_kernel: bool = False
+    known: dict[Any, list[bool]] = field(default_factory=dict)
+
+    def run(self, program: Any, arguments: Sequence[Value]) -> list[Value]:
+        jaxpr = program.jaxpr
+        constants = [Value(constant, False) for constant in program.consts]
+        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+
+        def read(atom: Any) -> Value:
+            if isinstance(atom, Literal):
+                return Value(np.asarray(atom.val, atom.aval.dtype), False)  # type: ignore[attr-defined]
+            return values[atom]
+
+        for eqn in jaxpr.eqns:
+            values.update(zip(eqn.outvars, self.apply(eqn, [*map(read, eqn.invars)]), strict=True))
+        return [*map(read, jaxpr.outvars)]
+
+    def apply(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
+        name, mapped = _name(eqn), any(operand.mapped for operand in operands)
+        if name == "while":
+            return self.loop(eqn, operands)
+        if name == "jaxpg_kernel" and not self.inside_kernel:
+            return self.kernel(_callee(eqn), operands)
+        if _callee(eqn) is not None:
+            return self.run(_callee(eqn), operands)
+        if name == "jaxpg_widest":
+            value = operands[0].array
+            return [Value(ops.widest(value.max() if mapped else value), False)]
+        if name == "jaxpg_accumulate" and self.inside_kernel:
+            return [Value(lane_rules.accumulate_singly(eqn, self.lanes, *operands), True)]
+        if mapped or name == "jaxpg_accumulate":
+            mapped, results = True, RULES.get(name, lane_rules.by_vmap)(eqn, self.lanes, *operands)
+        else:
+            results = eqn.primitive.bind(*(operand.array for operand in operands), **eqn.params)
+        return [Value(result, mapped) for result in jax.tree.leaves(results)]
+
+    def loop(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
+        for_test, for_body, carry = _loop_parts(eqn, operands)
+        flags, ragged = self.loop_flags(eqn, [operand.mapped for operand in operands])
+
+        def arrays(values: list[Value]) -> list[Any]:
+            pairs = zip(values, flags, strict=True)
+            return [value.spread(self.lanes) if flag else value.array for value, flag in pairs]
+
+        def going(carry: list[Any]) -> Any:
+            return self.run(eqn.params["cond_jaxpr"], [*for_test, *map(Value, carry, flags)])[0].array
+
+        def body(carry: list[Any]) -> list[Any]:
+            new = arrays(self.run(eqn.params["body_jaxpr"], [*for_body, *map(Value, carry, flags)]))
+            return ops.choose(going(carry), new, carry) if ragged else new
+
+        test = (lambda carry: going(carry).any()) if ragged else going
+        return list(map(Value, lax.while_loop(test, body, arrays(carry)), flags))
+
+    def kernel(self, program: Any, operands: list[Value]) -> list[Value]:
+        whole = self.kernels and self.fits_kernel(program)
+        mapper, flags = replace(self, inside_kernel=whole), [x.mapped for x in operands]
+        if self.kernels and not whole:
+            return self.run(program, operands)
+        results = (_as_one_function if whole else _marked)(
+            lambda arrays: [x.array for x in mapper.run(program, [*map(Value, arrays, flags)])],
+            [operand.array for operand in operands],
+        )
+        return list(map(Value, results, self.flags(program, flags)))
+
+    def fits_kernel(self, program: Any) -> bool:
+        def fits(eqn: JaxprEqn) -> bool:
+            if _name(eqn) == "while":
+                return all(self.fits_kernel(eqn.params[k]) for k in ("cond_jaxpr", "body_jaxpr"))
+            if _callee(eqn) is not None:
+                return self.fits_kernel(_callee(eqn))
+            if _name(eqn) == "jaxpg_accumulate":
+                index = eqn.invars[1].aval.shape  # type: ignore[attr-defined]
+                return math.prod(index) * self.lanes <= _KERNEL_SCATTER
+            return _name(eqn) in _KERNEL_SAFE
+
+        return all(map(fits, program.jaxpr.eqns))
+
+    def flags(self, program: Any, inputs: list[bool]) -> list[bool]:
+        """Which outputs differ between lanes, given which inputs do."""
+        key = id(program), *inputs
+        if key not in self.known:
+            mapped = {var for var, flag in zip(program.jaxpr.invars, inputs, strict=True) if flag}
+
+            def read(atoms: Sequence[Any]) -> list[bool]:
+                return [not isinstance(atom, Literal) and atom in mapped for atom in atoms]
+
+            for eqn in program.jaxpr.eqns:
+                name, flags = _name(eqn), read(eqn.invars)
+                if name == "while":
+                    flags = self.loop_flags(eqn, flags)[0]
+                elif _callee(eqn) is not None:
+                    flags = self.flags(_callee(eqn), flags)
+                else:
+                    differs = name == "jaxpg_accumulate" or (any(flags) and name != "jaxpg_widest")
+                    flags = [differs] * len(eqn.outvars)
+                mapped.update(var for var, flag in zip(eqn.outvars, flags, strict=True) if flag)
+            self.known[key] = read(program.jaxpr.outvars)
+        return self.known[key]
+
+    def loop_flags(self, eqn: JaxprEqn, inputs: list[bool]) -> tuple[list[bool], bool]:
+        """Which carried values differ between lanes, and whether the trip count does."""
+        for_test, for_body, carry = _loop_parts(eqn, inputs)
+        while True:
+            (ragged,) = self.flags(eqn.params["cond_jaxpr"], for_test + carry)
+            outputs = self.flags(eqn.params["body_jaxpr"], for_body + carry)
+            grown = [old or new or ragged for old, new in zip(carry, outputs, strict=True)]
+            if grown == carry:
+                return carry, ragged
+            carry = grown

@@ -1,0 +1,56 @@
+"""A sparse matrix to multiply by in compiled code."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import sparse
+
+from jaxpg.core import ops
+from jaxpg.core.component import Component, narrow
+
+UNROLL = 8
+
+
+class Matrix(Component):
+    """Rows padded to one width, and a list of the entries by which long rows exceed it."""
+
+    columns: Int[Array, "groups unroll rows"]
+    weights: Float[Array, "groups unroll rows"]
+    overflow: tuple[Int[Array, "n"], Int[Array, "n"], Float[Array, "n"]] | None
+
+    def times(self, vector: Float[Array, "columns"]) -> Float[Array, "rows"]:
+        def part(group: Array | int) -> Float[Array, "rows"]:
+            columns, weights = ops.read(self.columns, group), ops.read(self.weights, group)
+            terms = (weights[i] * ops.lookup(vector, columns[i]) for i in range(len(columns)))
+            return functools.reduce(jnp.add, terms)
+
+        product = part(0)
+        if len(self.columns) > 1:
+            product = ops.loop(1, len(self.columns), lambda i, total: total + part(i), product)
+        if self.overflow is None:
+            return product
+        rows, columns, weights = self.overflow
+        return ops.accumulate(product, rows, weights * ops.lookup(vector, columns))
+
+
+def pad_matrix(matrix: sparse.csr_array) -> Matrix:
+    """Lay out a matrix, on the host. No padding is more than a few times its entries."""
+    count, rows = np.diff(matrix.indptr), matrix.shape[0]
+    width = max(1, int(count.max()))
+    if rows * width > max(2**12, 4 * matrix.nnz):
+        width = max(1, 2 * matrix.nnz // rows)
+    groups = -(-width // UNROLL)
+    unroll = -(-width // groups)
+    row = np.arange(rows).repeat(count)
+    place = np.arange(matrix.nnz) - matrix.indptr[row]
+    fits = place < groups * unroll
+
+    def padded(entries: np.ndarray) -> np.ndarray:
+        table = np.zeros((groups * unroll, rows), entries.dtype)
+        table[place[fits], row[fits]] = entries[fits]
+        return table.reshape(groups, unroll, rows)
+
+    overflow = None if fits.all() else (row[~fits], matrix.indices[~fits], matrix.data[~fits])
+    return narrow(Matrix(padded(matrix.indices), padded(matrix.data), overflow))  # type: ignore[arg-type]

@@ -1,0 +1,95 @@
+"""Table look-ups and loops for one run.
+
+Each is ordinary JAX. `lanes.lanewise` also knows the four `jaxpg_` functions by name, and
+gives them a faster form when it maps them over many runs.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+T = TypeVar("T")
+UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+
+@jax.jit
+def jaxpg_lookup(table: Shaped[Array, "n"], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
+    """`table[index]`, for indices known to be in range."""
+    return table.at[index].get(**UNCHECKED)
+
+
+@jax.jit
+def jaxpg_accumulate(
+    table: Float[Array, "n"], index: Int[Array, "..."], values: Float[Array, "..."]
+) -> Float[Array, "n"]:
+    """Add `values` at `index`, for indices known to be in range."""
+    return table.at[index].add(values, **UNCHECKED)
+
+
+@jax.custom_batching.custom_vmap
+def _widest(value: Shaped[Array, ""]) -> Shaped[Array, ""]:
+    return value
+
+
+@_widest.def_vmap
+def _widest_of_batch(size: int, mapped: list[bool], value: Array) -> tuple[Array, bool]:
+    return _widest(value.max(0) if mapped[0] else value), False
+
+
+@jax.jit
+def jaxpg_widest(value: Shaped[Array, ""]) -> Shaped[Array, ""]:
+    """The value itself for one run; under a map, its maximum over the runs.
+
+    A loop bounded by this runs in step for all of them, and needs no masked copy of its
+    state. Its body must be harmless to the runs that are done.
+    """
+    return _widest(value)
+
+
+lookup, accumulate, widest = jaxpg_lookup, jaxpg_accumulate, jaxpg_widest
+
+
+def kernel(function: Callable[[], T]) -> T:
+    """Call `function`, and mark its loops as worth compiling into one piece of machine code."""
+
+    def jaxpg_kernel() -> T:
+        return function()
+
+    return jax.jit(jaxpg_kernel)()
+
+
+def loop(start: Any, stop: Any, body: Callable[[Int[Array, ""], T], T], carry: T) -> T:
+    """`lax.fori_loop`, always as a while loop."""
+    first = jnp.asarray(start, jnp.int32), carry
+    return lax.while_loop(lambda x: x[0] < stop, lambda x: (x[0] + 1, body(*x)), first)[1]
+
+
+def choose(condition: Bool[Array, ""], if_true: T, if_false: T) -> T:
+    """`jnp.where` on pytrees."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def when(condition: Bool[Array, ""], function: Callable[[T], T], value: T) -> T:
+    """Apply `function` if `condition` holds. It costs nothing while no run needs it."""
+    needed = widest(condition.astype(jnp.int32))
+    return loop(0, needed, lambda _, old: choose(condition, function(old), old), value)
+
+
+def read(array: Shaped[Array, "n ..."], start: Any, size: int | None = None) -> Array:
+    """Entry `start` of the first axis, or `size` entries from there."""
+    part = lax.dynamic_slice_in_dim(array, start, size or 1, allow_negative_indices=False)
+    return part if size else part.squeeze(0)
+
+
+def write(array: Shaped[Array, "n ..."], index: Any, value: Array) -> Shaped[Array, "n ..."]:
+    """Replace entry `index` of the first axis."""
+    return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
+
+
+def settle(value: T) -> T:
+    """Compute `value` once and store it, where the compiler would repeat it for each reader."""
+    return lax.optimization_barrier(value)

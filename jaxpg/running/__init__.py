@@ -1,0 +1,1 @@
+"""Running: grids, tiles, devices, progress, checkpoints and the dataset."""

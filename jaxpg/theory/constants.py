@@ -1,0 +1,63 @@
+"""The constants of Proposition 1, Lemma 2 and Lemma 12."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxpg.algorithms.schedules import smoothness_constant
+from jaxpg.model import checks
+from jaxpg.model.mdp import MDP
+
+
+class Constants(NamedTuple):
+    """The constants of Assumption 2, under the paper's own names."""
+
+    C: float
+    C1: float
+    C2: float
+    M1: float
+    M2: float
+    variance: float
+    """V̄_b."""
+
+    def delta(self, step: Any) -> Any:
+        """δ_{l,k} at step k."""
+        return np.sqrt(self.C) / 2 * (np.asarray(step) + 1.0) ** (-2 / 3)
+
+
+def complement(mdp: MDP) -> float:
+    """1 - γ, which every constant divides by."""
+    if mdp.discount == 1:
+        raise ValueError("The paper's constants and bounds need a discount γ < 1.")
+    return 1 - mdp.discount
+
+
+def smoothness(mdp: MDP, regularization: float = 0.0) -> float:
+    """β_λ of Proposition 1, for rewards in [0, 1]."""
+    return smoothness_constant(complement(mdp), regularization, mdp.num_states)
+
+
+def constants(
+    mdp: MDP,
+    *,
+    batch_size: int = 1,
+    baseline_bound: float = 0.0,
+    regularization: float | None = None,
+    variance: float | None = None,
+) -> Constants:
+    """Lemma 2, or Lemma 12 with M = `batch_size`, for rewards in [0, 1].
+
+    `baseline_bound` is B. `regularization` is λ̄, by default (1 - γ)/2. `variance` is V̄_b,
+    by default the upper end that Lemma 2 gives.
+    """
+    c = complement(mdp)
+    largest = c / 2 if regularization is None else checks.real("regularization", regularization, 0)
+    norm = 2 * (1 + checks.real("baseline_bound", baseline_bound, 0) * c) / c**2 + 2 * largest
+    variance = norm**2 if variance is None else checks.real("variance", variance, 0)
+    noise = 32 / c**4 + variance / checks.whole("batch_size", batch_size, 1)
+    return Constants(16 * (1 / c**2 + largest) ** 2, norm, 1.0, noise, 2.0, variance)
+
+
+def bias_bound(mdp: MDP, horizon: int, truncation: float = 0.5) -> float:
+    """Equation (18): a bound on the norm of estimator (9)'s bias, for rewards in [0, 1]."""
+    return 4 * mdp.discount ** (min(truncation, 1 - truncation) * horizon) / complement(mdp) ** 2
