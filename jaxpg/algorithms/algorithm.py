@@ -86,7 +86,9 @@ class Algorithm(Component):
         ):
             if not isinstance(fields[name], kind):
                 base = getattr(kind, "__args__", [kind])[0].__name__
-                raise TypeError(f"{name} must be an instance of jaxpg.{base}, not {fields[name]!r}.")
+                raise TypeError(
+                    f"{name} must be an instance of jaxpg.{base}, not {fields[name]!r}."
+                )
         if self.baseline is None and self.estimator.needs_critic:
             fields["baseline"] = LearnedBaseline(rate=0.1)
         if self.truncation is not None:

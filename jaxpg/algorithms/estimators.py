@@ -132,7 +132,9 @@ class ActorCritic(Estimator):
         vars(self)["trace"] = checks.real("trace", self.trace, 0, 1)
 
     def target(self, step: Step, ahead: Scalar) -> Scalar:
-        return step.reward + step.discount * (step.next_value + self.trace * (ahead - step.next_value))
+        return step.reward + step.discount * (
+            step.next_value + self.trace * (ahead - step.next_value)
+        )
 
     def beyond(self, steps: Int[Array, ""], value: Scalar, model: Model) -> Scalar:
         return value

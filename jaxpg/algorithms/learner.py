@@ -42,12 +42,12 @@ class State(NamedTuple):
     """What that rounding left out. The sum of the two, in float64, is θ."""
     baseline: Any
     optimizer: Any
-    buffer: Int[Array, "capacity M"]
+    buffer: Int[Array, "capacity *M"]
     """Scratch memory for the trajectories. Its contents do not affect later steps."""
 
 
 class Report(NamedTuple):
-    """What happened in one update. The batch is the last axis of `trajectories` and `windows`."""
+    """What happened in one update. With M > 1, `trajectories` and `windows` have a last axis M."""
 
     policy: Table
     """The policy that played."""
@@ -119,15 +119,17 @@ class Learner(Component):
         """∇L_λ from the model. It needs `prepare(mdp, occupancy=True)`."""
         return self._gradient(context, stage, self._exact_weights(context, stage))
 
-    def new_buffer(self) -> Int[Array, "capacity M"]:
-        return jnp.zeros((self.capacity, self.batch_size), jnp.int32)
+    def new_buffer(self) -> Int[Array, "capacity *M"]:
+        return jnp.zeros((self.capacity, *self.members().shape), jnp.int32)
+
+    def members(self) -> Int[Array, "*M"]:
+        """Each trajectory's place in the batch. With M = 1 there is no batch axis."""
+        return jnp.arange(self.batch_size, dtype=jnp.int32) if self.batch_size > 1 else jnp.int32(0)
 
     def over_batch(self, function: Callable[..., T], *args: Any) -> T:
-        """Map a function of one trajectory over the last axis of its arguments."""
-        if self.batch_size > 1:
-            return lanewise(function, *args, lanes=self.batch_size)
-        one = function(*jax.tree.map(lambda x: x.squeeze(-1), args))
-        return jax.tree.map(lambda x: jnp.asarray(x)[..., None], one)
+        """Map a function of one trajectory over the batch axis of its arguments."""
+        size = self.batch_size
+        return lanewise(function, *args, lanes=size) if size > 1 else function(*args)
 
     def usual_window(self, state: State, stage: Stage) -> Window:
         """(0, ⌊βH⌋, H). The whole batch shares H."""
@@ -135,7 +137,9 @@ class Learner(Component):
         horizon = self.horizon.draw(stage.step, word)
         return Window(jnp.int32(0), scored_steps(horizon, *self.truncation), horizon)
 
-    def _play(self, state: State, context: Context, stage: Stage) -> tuple[Trajectory, Window, Tally]:
+    def _play(
+        self, state: State, context: Context, stage: Stage
+    ) -> tuple[Trajectory, Window, Tally]:
         model, size = self.model, self.batch_size
         usual, table = self.usual_window(state, stage), thresholds(context.policy)
         values = self.baseline.values(state.baseline, model) if self.baseline else None
@@ -145,15 +149,19 @@ class Learner(Component):
             stream = Stream(state.key, state.update * size + member)
             window = self.estimator.window(usual, stream.draw(Purpose.ESTIMATOR), model)
             trajectory = rollout(model, table, stream, window.horizon, buffer)
-            sums = tally(self.estimator, model, trajectory, window, values, bonus) if sampled else None
+            sums = (
+                tally(self.estimator, model, trajectory, window, values, bonus) if sampled else None
+            )
             return trajectory, window, sums
 
-        members = jnp.arange(size, dtype=jnp.int32)
-        trajectories, windows, sums = self.over_batch(play, members, state.buffer)
-        if sampled:
-            return trajectories, windows, jax.tree.map(lambda x: x.sum(-1) * (1 / size), sums)
-        weights = self._exact_weights(context, stage)
-        return trajectories, windows, Tally(weights, context.visits[:, None] * context.policy)
+        trajectories, windows, sums = self.over_batch(play, self.members(), state.buffer)
+        if sums is None:
+            sums = Tally(
+                self._exact_weights(context, stage), context.visits[:, None] * context.policy
+            )
+        elif size > 1:
+            sums = jax.tree.map(lambda x: ops.settle(x.sum(-1) * (1 / size)), sums)
+        return trajectories, windows, sums
 
     def _bonus(self, context: Context, stage: Stage) -> Table | None:
         bonus = self.regularizer.bonus(context) if self.regularizer else None
@@ -161,7 +169,9 @@ class Learner(Component):
 
     def _exact_weights(self, context: Context, stage: Stage) -> Table:
         bonus = self._bonus(context, stage)
-        return exact.gradient_weights(self.model, self.oracle, context.policy, context.visits, bonus)
+        return exact.gradient_weights(
+            self.model, self.oracle, context.policy, context.visits, bonus
+        )
 
     def _gradient(self, context: Context, stage: Stage, weights: Table) -> Any:
         """Equation (9), from the weights of the scores."""

@@ -36,7 +36,9 @@ class Tabular(Policy):
 
     def __post_init__(self) -> None:
         if self.initial_logits is not None:
-            vars(self)["initial_logits"] = _finite("initial_logits", np.asarray(self.initial_logits))
+            vars(self)["initial_logits"] = _finite(
+                "initial_logits", np.asarray(self.initial_logits)
+            )
 
     def init(self, states: int, actions: int) -> Table:
         given = self.initial_logits

@@ -24,7 +24,9 @@ class Stage(NamedTuple):
     """Whether post-processing follows this update."""
 
 
-def phase_and_step(update: Any, first_phase: Any = 1) -> tuple[Int[Array, "..."], Int[Array, "..."]]:
+def phase_and_step(
+    update: Any, first_phase: Any = 1
+) -> tuple[Int[Array, "..."], Int[Array, "..."]]:
     """G_T of section 2.3, for T_l = 2ˡ T₀: the (l, k) of an update."""
     update = jnp.asarray(update, jnp.int32)
     phase = 31 - lax.clz(update // first_phase + 1)

@@ -50,7 +50,14 @@ def tally(
         if bonus is not None:
             rewards += lookup(bonus.ravel(), jnp.minimum(pairs, last_pair))
         next_states = lookup(model.next_state, slots)
-        steps = times, pairs // actions, pairs % actions, rewards, next_states, value_at(next_states)
+        steps = (
+            times,
+            pairs // actions,
+            pairs % actions,
+            rewards,
+            next_states,
+            value_at(next_states),
+        )
 
         def back(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             ahead, found = carry

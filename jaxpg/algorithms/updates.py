@@ -23,7 +23,9 @@ class Update(Component):
         """The memory at the start of a run: any pytree of arrays."""
         return ()
 
-    def direction(self, gradient: Any, memory: Any, context: Context, tally: Tally) -> tuple[Any, Any]:
+    def direction(
+        self, gradient: Any, memory: Any, context: Context, tally: Tally
+    ) -> tuple[Any, Any]:
         """The direction to climb in, shaped as the parameters, and the new memory."""
         return gradient, memory
 
@@ -37,7 +39,9 @@ class NaturalGradient(Update):
 
     needs_occupancy: ClassVar[bool] = True
 
-    def direction(self, gradient: Any, memory: Any, context: Context, tally: Tally) -> tuple[Any, Any]:
+    def direction(
+        self, gradient: Any, memory: Any, context: Context, tally: Tally
+    ) -> tuple[Any, Any]:
         model = context.model
         occupancy = context.visits * jnp.where(model.complement > 0, model.complement, 1)
         mass = occupancy[:, None] * context.policy
@@ -47,7 +51,9 @@ class NaturalGradient(Update):
             mean = ratio.sum(1, keepdims=True) / jnp.maximum(used.sum(1, keepdims=True), 1)
             return jnp.where(used, ratio - mean, 0), memory
         flat, unravel = ravel_pytree(context.parameters)
-        scores = jax.jacfwd(lambda w: log_softmax(context.logits_of(unravel(w)), model.available))(flat)
+        scores = jax.jacfwd(lambda w: log_softmax(context.logits_of(unravel(w)), model.available))(
+            flat
+        )
         fisher = jnp.einsum("sa,sai,saj->ij", mass, scores, scores, precision="highest")
         inverse = jnp.linalg.pinv(fisher, rtol=1e-5, hermitian=True)
         return unravel(jnp.matmul(inverse, ravel_pytree(gradient)[0], precision="highest")), memory
@@ -75,8 +81,12 @@ class Optax(Update):
     def init(self, parameters: Any) -> Any:
         return self._optimizer().init(parameters)
 
-    def direction(self, gradient: Any, memory: Any, context: Context, tally: Tally) -> tuple[Any, Any]:
-        return self._optimizer().update(jax.tree.map(jnp.negative, gradient), memory, context.parameters)
+    def direction(
+        self, gradient: Any, memory: Any, context: Context, tally: Tally
+    ) -> tuple[Any, Any]:
+        return self._optimizer().update(
+            jax.tree.map(jnp.negative, gradient), memory, context.parameters
+        )
 
     def _optimizer(self) -> Any:
         return self.factory(**self.settings, **dict(self.fixed))

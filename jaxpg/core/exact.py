@@ -165,7 +165,9 @@ def back_up(
         change = ops.settle((policy * first).sum(1) - relative)
         left = jnp.maximum(backups - 1, 0)
         carry = left, start + change, change, *outlook(left, change)
-        _, total, _, middle, _ = lax.while_loop(lambda c: ops.widest(c[-1] > tolerance), sweep, carry)
+        _, total, _, middle, _ = lax.while_loop(
+            lambda c: ops.widest(c[-1] > tolerance), sweep, carry
+        )
         return total + middle
 
     return ops.kernel(iterate)

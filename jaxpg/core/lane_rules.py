@@ -49,19 +49,26 @@ class Value(NamedTuple):
         return jnp.broadcast_to(array, (*(array.shape[:-1] if shape is None else shape), lanes))
 
 
-def fold(combine: Callable[[Array, Array], Array], array: Array, axis: int) -> Array:
-    """Reduce an axis in an order that depends on its length alone, never on the lanes."""
-    length = array.shape[axis]
-    width = 1 if length <= 24 else length // 12
-    parts = [lax.slice_in_dim(array, i * width, (i + 1) * width, axis=axis) for i in range(length // width)]
-    total = functools.reduce(combine, parts)
-    if width == 1:
-        return lax.squeeze(total, (axis,))
-    total = fold(combine, ops.settle(total), axis)
-    if length % width:
-        rest = lax.slice_in_dim(array, length - length % width, length, axis=axis)
-        total = combine(total, fold(combine, rest, axis))
-    return total
+def reduce(eqn: JaxprEqn, array: Array, settle: Callable[[Array], Array]) -> Array:
+    """Reduce in an order that depends on the axes' lengths alone, never on the lanes."""
+    combine = REDUCTIONS[eqn.primitive.name]
+
+    def fold(array: Array, axis: int) -> Array:
+        length = array.shape[axis]
+        width = 1 if length <= 24 else length // 12
+        starts = range(0, length - width + 1, width)
+        total = functools.reduce(
+            combine, (lax.slice_in_dim(array, i, i + width, axis=axis) for i in starts)
+        )
+        if width == 1:
+            return lax.squeeze(total, (axis,))
+        total = fold(settle(total), axis)
+        if length % width:
+            rest = lax.slice_in_dim(array, length - length % width, length, axis=axis)
+            total = combine(total, fold(rest, axis))
+        return total
+
+    return functools.reduce(fold, sorted(eqn.params["axes"], reverse=True), array)
 
 
 def by_vmap(eqn: JaxprEqn, lanes: int, *operands: Value) -> Any:
@@ -76,19 +83,12 @@ def _shape(eqn: JaxprEqn) -> tuple[int, ...]:
 
 def _elementwise(eqn: JaxprEqn, lanes: int, *operands: Value) -> Array:
     def fit(operand: Value) -> Any:
-        scalar = not operand.mapped and not np.ndim(operand.array) and eqn.primitive.name != "select_n"
+        scalar = (
+            not operand.mapped and not np.ndim(operand.array) and eqn.primitive.name != "select_n"
+        )
         return operand.array if scalar else operand.spread(lanes, _shape(eqn))
 
     return eqn.primitive.bind(*map(fit, operands), **eqn.params)
-
-
-def _reduce(eqn: JaxprEqn, lanes: int, operand: Value) -> Array:
-    if not operand.array.size:
-        return by_vmap(eqn, lanes, operand)
-    array = operand.array
-    for axis in sorted(eqn.params["axes"], reverse=True):
-        array = fold(REDUCTIONS[eqn.primitive.name], array, axis)
-    return array
 
 
 def _broadcast(eqn: JaxprEqn, lanes: int, operand: Value) -> Array:
@@ -119,16 +119,15 @@ def _stack(eqn: JaxprEqn, lanes: int, *operands: Value) -> Array:
     return jnp.stack([x.spread(lanes) for x in operands], eqn.params["axis"])
 
 
-def _barrier(eqn: JaxprEqn, lanes: int, *operands: Value) -> list[Array]:
-    return ops.settle([x.spread(lanes) for x in operands])
-
-
 def _dynamic(eqn: JaxprEqn, lanes: int, *operands: Value) -> Array:
     """A dynamic slice or update. It stays one where all lanes have the same position."""
     count = 1 if eqn.primitive.name == "dynamic_slice" else 2
     if len(operands) == count or any(start.mapped for start in operands[count:]):
         return by_vmap(eqn, lanes, *operands)
-    arrays, starts = [x.spread(lanes) for x in operands[:count]], [x.array for x in operands[count:]]
+    arrays, starts = (
+        [x.spread(lanes) for x in operands[:count]],
+        [x.array for x in operands[count:]],
+    )
     params = {"slice_sizes": (*_shape(eqn), lanes)} if count == 1 else {}
     return eqn.primitive.bind(*arrays, *starts, np.zeros((), starts[0].dtype), **params)
 
@@ -151,7 +150,10 @@ def _lookup(eqn: JaxprEqn, lanes: int, table: Value, index: Value) -> Array:
         while len(entries) > 1:
             odd, pairs = (index.array & bit) != 0, range(0, len(entries) - 1, 2)
             rest = entries[2 * len(pairs) :]
-            entries, bit = [lax.select(odd, entries[i + 1], entries[i]) for i in pairs] + rest, 2 * bit
+            entries, bit = (
+                [lax.select(odd, entries[i + 1], entries[i]) for i in pairs] + rest,
+                2 * bit,
+            )
         return entries[0]
     if table.mapped:
         return ops.lookup(table.array.ravel(), _flat(index, lanes))
@@ -166,7 +168,9 @@ def _accumulate(eqn: JaxprEqn, lanes: int, table: Value, index: Value, values: V
     return added.reshape(array.shape)
 
 
-def accumulate_singly(eqn: JaxprEqn, lanes: int, table: Value, index: Value, values: Value) -> Array:
+def accumulate_singly(
+    eqn: JaxprEqn, lanes: int, table: Value, index: Value, values: Value
+) -> Array:
     """`accumulate` with no scatter, which XLA cannot put inside a kernel."""
     array = table.spread(lanes).ravel()
     positions, amounts = _flat(index, lanes).ravel(), values.spread(lanes).ravel()
@@ -180,12 +184,10 @@ def accumulate_singly(eqn: JaxprEqn, lanes: int, table: Value, index: Value, val
 
 RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
-    **dict.fromkeys(REDUCTIONS, _reduce),
     "broadcast_in_dim": _broadcast,
     "concatenate": _concatenate,
     "dynamic_slice": _dynamic,
     "dynamic_update_slice": _dynamic,
-    "optimization_barrier": _barrier,
     "reshape": _reshape,
     "slice": _slice,
     "squeeze": _reshape,

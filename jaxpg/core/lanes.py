@@ -14,16 +14,23 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import JaxprEqn, Literal
 
-from jaxpg.core import lane_rules, ops
+from jaxpg.core import lane_rules, ops, xla
 from jaxpg.core.lane_rules import RULES, Value
 
 T = TypeVar("T")
 
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
-_KERNEL_SAFE = {*RULES, "iota", "pad", "unstack", "jaxpg_widest"}
+_KERNEL_SAFE = {
+    *RULES,
+    *lane_rules.REDUCTIONS,
+    "iota",
+    "pad",
+    "unstack",
+    "jaxpg_settle",
+    "jaxpg_widest",
+}
 _KERNEL_SCATTER = 64
 """A kernel adds entries to a table one by one, which pays for no more than this many."""
 
@@ -67,20 +74,17 @@ def _loop_parts(eqn: JaxprEqn, operands: Sequence[T]) -> tuple[list[T], list[T],
     return list(operands[:first]), list(operands[first:second]), list(operands[second:])
 
 
-def _marked(function: Callable[[list[Any]], list[Any]], arrays: list[Any]) -> list[Any]:
-    """Keep the mark, for an enclosing `lanewise`."""
-    return ops.kernel(lambda: function(arrays))
-
-
-def _as_one_function(function: Callable[[list[Any]], list[Any]], arrays: list[Any]) -> list[Any]:
-    """Have XLA emit a call as one function, with no dispatch between its operations.
-
-    Its emitter aborts on an argument that optimisation has left unused. So the
-    arguments pass a barrier, which hides constants, and all of them are returned.
-    """
-    outputs = jax.jit(lambda arrays: (function(arrays), ops.settle(arrays)))(ops.settle(arrays))
-    outputs = set_xla_metadata(outputs, xla_cpu_small_call="true", inlineable="false")
-    return ops.settle(outputs)[0]
+def _updated_in_place(program: Any) -> list[bool]:
+    """For each argument, whether a loop carries it on to an output."""
+    outputs = {id(var) for var in program.jaxpr.outvars}
+    carried = {
+        id(before)
+        for eqn in program.jaxpr.eqns
+        if eqn.primitive.name == "while"
+        for before, after in zip(_loop_parts(eqn, eqn.invars)[2], eqn.outvars, strict=True)
+        if id(after) in outputs
+    }
+    return [id(var) in carried for var in program.jaxpr.invars]
 
 
 @dataclass(frozen=True)
@@ -115,13 +119,20 @@ class _Mapper:
         if name == "jaxpg_widest":
             value = operands[0].array
             return [Value(ops.widest(value.max() if mapped else value), False)]
+        if name == "jaxpg_settle":
+            return [Value(self.settle(operands[0].array), mapped)]
         if name == "jaxpg_accumulate" and self.inside_kernel:
             return [Value(lane_rules.accumulate_singly(eqn, self.lanes, *operands), True)]
+        if mapped and name in lane_rules.REDUCTIONS and operands[0].array.size:
+            return [Value(lane_rules.reduce(eqn, operands[0].array, self.settle), True)]
         if mapped or name == "jaxpg_accumulate":
             mapped, results = True, RULES.get(name, lane_rules.by_vmap)(eqn, self.lanes, *operands)
         else:
             results = eqn.primitive.bind(*(operand.array for operand in operands), **eqn.params)
         return [Value(result, mapped) for result in jax.tree.leaves(results)]
+
+    def settle(self, array: Any) -> Any:
+        return xla.stored(array) if self.kernels else ops.settle(array)
 
     def loop(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
         for_test, for_body, carry = _loop_parts(eqn, operands)
@@ -132,7 +143,9 @@ class _Mapper:
             return [value.spread(self.lanes) if flag else value.array for value, flag in pairs]
 
         def going(carry: list[Any]) -> Any:
-            return self.run(eqn.params["cond_jaxpr"], [*for_test, *map(Value, carry, flags)])[0].array
+            return self.run(eqn.params["cond_jaxpr"], [*for_test, *map(Value, carry, flags)])[
+                0
+            ].array
 
         def body(carry: list[Any]) -> list[Any]:
             new = arrays(self.run(eqn.params["body_jaxpr"], [*for_body, *map(Value, carry, flags)]))
@@ -146,10 +159,15 @@ class _Mapper:
         mapper, flags = replace(self, inside_kernel=whole), [x.mapped for x in operands]
         if self.kernels and not whole:
             return self.run(program, operands)
-        results = (_as_one_function if whole else _marked)(
-            lambda arrays: [x.array for x in mapper.run(program, [*map(Value, arrays, flags)])],
-            [operand.array for operand in operands],
-        )
+
+        def call(arrays: list[Any]) -> list[Any]:
+            return [x.array for x in mapper.run(program, [*map(Value, arrays, flags)])]
+
+        arrays = [operand.array for operand in operands]
+        if whole:
+            results = xla.as_one_function(call, arrays, _updated_in_place(program))
+        else:
+            results = ops.kernel(lambda: call(arrays))  # an enclosing map may yet compile it
         return list(map(Value, results, self.flags(program, flags)))
 
     def fits_kernel(self, program: Any) -> bool:

@@ -1,6 +1,6 @@
 """Table look-ups and loops for one run.
 
-Each is ordinary JAX. `lanes.lanewise` also knows the four `jaxpg_` functions by name, and
+Each is ordinary JAX. `lanes.lanewise` also knows the `jaxpg_` functions by name, and
 gives them a faster form when it maps them over many runs.
 """
 
@@ -50,7 +50,13 @@ def jaxpg_widest(value: Shaped[Array, ""]) -> Shaped[Array, ""]:
     return _widest(value)
 
 
-lookup, accumulate, widest = jaxpg_lookup, jaxpg_accumulate, jaxpg_widest
+@jax.jit
+def jaxpg_settle(value: Shaped[Array, "..."]) -> Shaped[Array, "..."]:
+    """The value itself, marked as worth storing once, where XLA would compute it for each reader."""
+    return lax.optimization_barrier(value)
+
+
+lookup, accumulate, widest, settle = jaxpg_lookup, jaxpg_accumulate, jaxpg_widest, jaxpg_settle
 
 
 def kernel(function: Callable[[], T]) -> T:
@@ -88,8 +94,3 @@ def read(array: Shaped[Array, "n ..."], start: Any, size: int | None = None) -> 
 def write(array: Shaped[Array, "n ..."], index: Any, value: Array) -> Shaped[Array, "n ..."]:
     """Replace entry `index` of the first axis."""
     return lax.dynamic_update_index_in_dim(array, value, index, 0, allow_negative_indices=False)
-
-
-def settle(value: T) -> T:
-    """Compute `value` once and store it, where the compiler would repeat it for each reader."""
-    return lax.optimization_barrier(value)

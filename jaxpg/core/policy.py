@@ -57,7 +57,9 @@ def thresholds(policy: Table) -> Thresholds:
     return share(running, running[-1])
 
 
-def sample_action(table: Thresholds, state: Int[Array, ""], draw: Float[Array, ""]) -> Int[Array, ""]:
+def sample_action(
+    table: Thresholds, state: Int[Array, ""], draw: Float[Array, ""]
+) -> Int[Array, ""]:
     """The action that a uniform draw from [0, 1) picks in `state`."""
     if isinstance(table, tuple):
         passed = (draw >= lookup(column, state) for column in table)

@@ -54,13 +54,15 @@ def rollout(
 
     def block(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         time, *walker = carry
-        for_action, for_outcome = stream.draw(Purpose.STEP, time + jnp.arange(BLOCK, dtype=jnp.int32))
+        for_action, for_outcome = stream.draw(
+            Purpose.STEP, time + jnp.arange(BLOCK, dtype=jnp.int32)
+        )
         draws = bits.uniform(for_action)
 
         def step(i: Array, walker: list[Array]) -> list[Array]:
             state, length, slots = walker
             action = policy.sample_action(table, jnp.minimum(state, ended - 1), ops.read(draws, i))
-            slot = ops.settle(model.outcome(state, action, ops.read(for_outcome, i)))
+            slot = ops.settle(model.outcome(state, ops.settle(action), ops.read(for_outcome, i)))
             slots = ops.write(slots, time + i, slot)
             return [lookup(model.next_state, slot), length + (state < ended), slots]
 

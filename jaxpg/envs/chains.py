@@ -115,7 +115,13 @@ def forest(
     state, fire = _states(states, 2, least=2), checks.real("fire", fire, 0, 1)
     oldest = state == state[-1]
     return _join(
-        (state, 0, np.minimum(state + 1, state[-1]) * [0, 1], [fire, 1 - fire], wait_reward * oldest),
+        (
+            state,
+            0,
+            np.minimum(state + 1, state[-1]) * [0, 1],
+            [fire, 1 - fire],
+            wait_reward * oldest,
+        ),
         (state, 1, 0, 1.0, np.where(oldest, cut_reward, state > 0)),
         discount=discount,
         action_names=["wait", "cut"],

@@ -103,7 +103,9 @@ def _cells(text: str, known: set[str]) -> np.ndarray:
     lines = [line.strip() for line in text.strip().splitlines()] or [""]
     for number, line in enumerate(lines, 1):
         if len(line) != len(lines[0]):
-            raise ValueError(f"Line {number} of the map has {len(line)} cells, not {len(lines[0])}.")
+            raise ValueError(
+                f"Line {number} of the map has {len(line)} cells, not {len(lines[0])}."
+            )
         if unknown := {*line} - known:
             raise ValueError(
                 f"Line {number} of the map has {min(unknown)!r}. Use {' '.join(sorted(known))}."

@@ -39,5 +39,12 @@ def read(path: Path, max_bytes: float = np.inf) -> dict[str, np.ndarray]:
                     )
                     for name in archive.namelist()
                 }
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, OSError) as error:
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            ValueError,
+            EOFError,
+            RuntimeError,
+            OSError,
+        ) as error:
             raise ValueError(f"{path} is damaged, or is not a jaxpg file: {error}.") from error

@@ -14,11 +14,15 @@ DENSE_STATES = 200
 """Up to here a dense factorisation beats any sparse method."""
 
 
-def transition_matrix(mdp: MDP, policy: Float[np.ndarray, "S A"], successors: sparse.csr_array | None = None) -> sparse.csr_array:
+def transition_matrix(
+    mdp: MDP, policy: Float[np.ndarray, "S A"], successors: sparse.csr_array | None = None
+) -> sparse.csr_array:
     """P_π, without the outcomes that end the episode. `successors` replaces the MDP's own."""
     states, actions = mdp.shape
     columns, starts = np.arange(states * actions), np.arange(states + 1) * actions
-    matrix = sparse.csr_array((policy.ravel(), columns, starts)) @ (mdp.successors if successors is None else successors)
+    matrix = sparse.csr_array((policy.ravel(), columns, starts)) @ (
+        mdp.successors if successors is None else successors
+    )
     matrix.eliminate_zeros()
     return matrix
 

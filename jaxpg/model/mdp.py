@@ -110,7 +110,10 @@ class MDP:
         checks.model_size(states, actions, columns[0].size)
         types = (np.int64,) * 3 + (np.float64, np.float64, bool, np.float64)
         table = Outcomes(*(c.astype(t).ravel() for c, t in zip(columns, types, strict=True)))
-        for name, index, size in (("State", table.state, states), ("Action", table.action, actions)):
+        for name, index, size in (
+            ("State", table.state, states),
+            ("Action", table.action, actions),
+        ):
             bad = (index < 0) | (index >= size)
             if bad.any():
                 raise ValueError(f"{name} {index[bad][0]} is out of the range 0 to {size - 1}.")
@@ -156,7 +159,9 @@ class MDP:
             discount=checks.real("discount", discount, 0, 1),
             state_names=_names("state_names", state_names, states),
             action_names=_names("action_names", action_names, actions),
-            terminal=_mask("terminal", [False] * states if terminal is None else terminal, (states,)),
+            terminal=_mask(
+                "terminal", [False] * states if terminal is None else terminal, (states,)
+            ),
             max_steps=None if max_steps is None else checks.whole("max_steps", max_steps, 1),
             layout=None if layout is None else np.array(layout, np.int64),
             note=str(note),
@@ -239,7 +244,8 @@ class MDP:
         table, going = self.outcomes, ~self.outcomes.ends
         index = (self.pairs[going].astype(np.int32), table.next_state[going].astype(np.int32))
         return sparse.csr_array(
-            ((table.probability * per_outcome)[going], index), (self.available.size, self.num_states)
+            ((table.probability * per_outcome)[going], index),
+            (self.available.size, self.num_states),
         )
 
     @cached_property
@@ -281,7 +287,8 @@ class MDP:
             f"{self.num_actions:,} actions" + (f" ({missing:,} pairs unavailable)" * bool(missing)),
             f"{len(self.pairs):,} outcomes",
             f"discount {self.discount:.10g}",
-            f"rewards {low:.4g} to {high:.4g}" + " plus noise" * bool(self.outcomes.reward_std.any()),
+            f"rewards {low:.4g} to {high:.4g}"
+            + " plus noise" * bool(self.outcomes.reward_std.any()),
             f"at most {self.max_steps} steps" if self.max_steps else "",
             self.note,
         ]

@@ -67,7 +67,9 @@ def sweep(
         if store:
             store.save(outline=outline, study=identity.study_of(request, store.index["study"]))
         worker = Worker([group.learners for group in groups], request.metrics, bool(store))
-        pool = pools.local_pool(worker) if executor is None else pools.cluster_pool(worker, executor)
+        pool = (
+            pools.local_pool(worker) if executor is None else pools.cluster_pool(worker, executor)
+        )
         save = store.save if store else lambda: None
         Driver(groups, stack.enter_context(pool), save, devices).run(progress)
     result = dataset.assemble(outline, ledgers, devices)

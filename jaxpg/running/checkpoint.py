@@ -49,14 +49,18 @@ class Checkpoint:
         for name, ledger in self.ledgers.items():
             (rows,) = np.nonzero(ledger.columns["update"] >= 0 if merge else ledger.unsaved)
             if len(rows):
-                columns = {"keys": ledger.keys[rows], "episodes": ledger.episodes} | ledger.read(rows)
+                columns = {"keys": ledger.keys[rows], "episodes": ledger.episodes} | ledger.read(
+                    rows
+                )
                 arrays |= {f"{name}/{key}": column for key, column in columns.items()}
         if arrays:
             new = f"runs-{uuid.uuid4().hex[:12]}.npz"
             archive.write(self.folder / new, arrays)
             files = ({} if merge else files) | {new: len(arrays)}
         index = self.index | changes | {"files": files, "devices": sorted(self.devices)}
-        archive.write(self.folder / INDEX, {"json": np.frombuffer(json.dumps(index).encode(), np.uint8)})
+        archive.write(
+            self.folder / INDEX, {"json": np.frombuffer(json.dumps(index).encode(), np.uint8)}
+        )
         self.index = index
         for ledger in self.ledgers.values():
             ledger.unsaved[:] = False
@@ -121,7 +125,9 @@ def open_checkpoint(path: str | os.PathLike[str]) -> xr.Dataset:
 def _read_index(folder: Path) -> dict[str, Any]:
     if not (folder / INDEX).exists():
         if any(folder.glob(_RUN_FILES)):
-            raise ValueError(f"{folder} is damaged: it has runs but no {INDEX}. Use another folder.")
+            raise ValueError(
+                f"{folder} is damaged: it has runs but no {INDEX}. Use another folder."
+            )
         return {"format_version": FORMAT_VERSION, "study": None, "files": {}, "devices": []}
     stored = archive.read(folder / INDEX)
     if "json" not in stored:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Int, UInt32
 
 from jaxpg.algorithms.learner import Learner, State
-from jaxpg.core import ops
+from jaxpg.core import ops, xla
 from jaxpg.core.lanes import lanewise
 from jaxpg.running.metrics import Metric, Played, Readings
 
@@ -119,7 +119,9 @@ def _over_tile(function: Any, rest: tuple[bool, ...], kernels: bool) -> Any:
     def on_tile(mapped: tuple[bool, ...], learner: Learner, metrics: Metrics, *args: Any) -> Any:
         flags = jax.tree.structure(learner).unflatten(mapped), False, *rest
         lanes = jax.tree.leaves(args)[0].shape[-1]
-        return lanewise(function, learner, metrics, *args, lanes=lanes, mapped=flags, kernels=kernels)
+        return lanewise(
+            function, learner, metrics, *args, lanes=lanes, mapped=flags, kernels=kernels
+        )
 
     on_tile.__name__ = on_tile.__qualname__ = f"{function.__name__}_tile"
     return on_tile
@@ -129,5 +131,9 @@ def _over_tile(function: Any, rest: tuple[bool, ...], kernels: bool) -> Any:
 def programs(platform: str) -> tuple[Any, Any]:
     """`begin` and `advance` for a tile, with its runs along the last axis of every array."""
     cpu = platform == "cpu"
-    compile_ = functools.partial(jax.jit, static_argnums=0, compiler_options=CPU_OPTIONS if cpu else None)
-    return compile_(_over_tile(begin, (True,), False)), compile_(_over_tile(advance, (True, False), cpu))
+    compile_ = functools.partial(
+        jax.jit, static_argnums=0, compiler_options=CPU_OPTIONS if cpu else None
+    )
+    return compile_(_over_tile(begin, (True,), False)), compile_(
+        _over_tile(advance, (True, False), cpu and xla.TESTED)
+    )

@@ -35,7 +35,10 @@ def outline(request: Request, groups: list[Group]) -> dict[str, Any]:
     mdps = {mdp: i for i, mdp in enumerate(dict.fromkeys(point.mdp for point in request.points))}
 
     def entry(point: Point, verdict: theory.Verdict) -> dict[str, Any]:
-        bound = verdict and theory.bound_for(point.algorithm, point.mdp, request.record, BOUND_DELTA).tolist()
+        bound = (
+            verdict
+            and theory.bound_for(point.algorithm, point.mdp, request.record, BOUND_DELTA).tolist()
+        )
         return {
             "identity": point.identity,
             "ledger": ledger_of[point.identity],
@@ -118,9 +121,16 @@ def assemble(outline: dict[str, Any], ledgers: dict[str, Ledger], devices: set[s
     variables["covered"] = list(axes), covered.reshape(grid)
     if covered.any():
         bounds = np.array([bound or [np.nan] * len(record) for bound in points["bound"]])
-        variables["regret_bound"] = [*axes, "episode"], bounds.reshape(*grid, -1), {"delta": BOUND_DELTA}
+        variables["regret_bound"] = (
+            [*axes, "episode"],
+            bounds.reshape(*grid, -1),
+            {"delta": BOUND_DELTA},
+        )
     coordinates = {
-        **{name: np.array([np.nan if x is None else x for x in axis]) for name, axis in axes.items()},
+        **{
+            name: np.array([np.nan if x is None else x for x in axis])
+            for name, axis in axes.items()
+        },
         "seed": seeds if seeds.max() >= 2**63 else seeds.astype(np.int64),
         "episode": record,
         "state": states,
@@ -134,7 +144,9 @@ def assemble(outline: dict[str, Any], ledgers: dict[str, Ledger], devices: set[s
     return xr.Dataset(variables, coordinates, outline["attributes"] | status)
 
 
-def _put(arrays: dict[str, np.ndarray], key: str, shape: tuple[int, ...], index: Any, values: np.ndarray) -> None:
+def _put(
+    arrays: dict[str, np.ndarray], key: str, shape: tuple[int, ...], index: Any, values: np.ndarray
+) -> None:
     """Write a block. A variable grows to hold a metric whose shape depends on the MDP."""
     floating = values.dtype.kind == "f"
     if key not in arrays:
@@ -142,7 +154,9 @@ def _put(arrays: dict[str, np.ndarray], key: str, shape: tuple[int, ...], index:
     growth = [(0, max(0, new - old)) for new, old in zip(shape, arrays[key].shape, strict=True)]
     if np.any(growth):
         arrays[key] = np.pad(arrays[key], growth, constant_values=np.nan)
-    whole = values.shape[1:] == arrays[key].shape[1:] and all((np.diff(i) > 0).all() for i in index[1:])
+    whole = values.shape[1:] == arrays[key].shape[1:] and all(
+        (np.diff(i) > 0).all() for i in index[1:]
+    )
     arrays[key][index[0] if whole else np.ix_(*index)] = values
 
 

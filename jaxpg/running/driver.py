@@ -22,10 +22,15 @@ TILES_A_WORKER = 3
 class Driver:
     """Runs the loop in a thread of its own, so that Ctrl-C never lands inside a write."""
 
-    def __init__(self, groups: list[Group], pool: Pool, save: Callable[[], None], devices: set[str]) -> None:
+    def __init__(
+        self, groups: list[Group], pool: Pool, save: Callable[[], None], devices: set[str]
+    ) -> None:
         self.groups, self.pool, self.save, self.devices = groups, pool, save, devices
         self.stopping = threading.Event()
-        self.total = sum(group.rows.size * (group.request.episodes // group.batch_size) * group.batch_size for group in groups)
+        self.total = sum(
+            group.rows.size * (group.request.episodes // group.batch_size) * group.batch_size
+            for group in groups
+        )
         self.played = self.total - sum(group.updates_left() * group.batch_size for group in groups)
 
     def run(self, progress: bool | None) -> None:
@@ -33,7 +38,10 @@ class Driver:
         if progress is None:
             progress = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
         options = {"unit": " episodes", "unit_scale": True, "disable": not progress}
-        with tqdm(total=self.total, initial=self.played, **options) as bar, ThreadPoolExecutor(1) as thread:
+        with (
+            tqdm(total=self.total, initial=self.played, **options) as bar,
+            ThreadPoolExecutor(1) as thread,
+        ):
             loop = thread.submit(self._loop)
             try:
                 while wait([loop], 0.1).not_done:
@@ -46,19 +54,25 @@ class Driver:
     def _loop(self) -> None:
         workers, saved = self.pool.size(), time.monotonic()
         waiting = itertools.chain.from_iterable(
-            group.tiles(index, workers, self.pool.hardware) for index, group in enumerate(self.groups)
+            group.tiles(index, workers, self.pool.hardware)
+            for index, group in enumerate(self.groups)
         )
         running: dict[Future[Done], tuple[Tile, Rows]] = {}
         turn = itertools.count()
         try:
             while not self.stopping.is_set():
-                for tile, rows in itertools.islice(waiting, max(0, TILES_A_WORKER * workers - len(running))):
+                for tile, rows in itertools.islice(
+                    waiting, max(0, TILES_A_WORKER * workers - len(running))
+                ):
                     tile.device = next(turn)
                     running[self.pool.submit(tile)] = tile, rows
                 if not running:
                     break
                 for future in wait(running, 0.1, FIRST_COMPLETED).done:
-                    (before, rows), (tile, episodes, columns, device) = running.pop(future), future.result()
+                    (before, rows), (tile, episodes, columns, device) = (
+                        running.pop(future),
+                        future.result(),
+                    )
                     if not tile.done:
                         running[self.pool.submit(tile)] = tile, rows
                     group = self.groups[tile.group]

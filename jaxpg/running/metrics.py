@@ -33,7 +33,7 @@ class Played:
     """How many of the batch count: M, or fewer for the last term of equation (15)."""
 
     def total(self, per_episode: Array) -> Array:
-        counted = jnp.arange(self.learner.batch_size, dtype=jnp.int32) < self.episodes
+        counted = self.learner.members() < self.episodes
         return jnp.where(counted, per_episode, 0).sum(dtype=per_episode.dtype)
 
     @cached_property
@@ -87,8 +87,8 @@ class ExactRegret(Metric):
             policy = played.report.policy
             return exact.truncated_loss(learner.model, learner.oracle, policy, horizon, memory[1])
 
-        if learner.estimator.shares_horizon:
-            each, guess = loss(horizons[0])
+        if learner.batch_size == 1 or learner.estimator.shares_horizon:
+            each, guess = loss(horizons.ravel()[0])
             total = each * played.episodes
         else:
             losses, guesses = learner.over_batch(loss, horizons)
@@ -138,9 +138,13 @@ class RealisedReturn(_Total):
 
         def earned(trajectory: rollout.Trajectory) -> Array:
             mapped = rollout.discounted_sum(
-                model, trajectory, lambda slots, times: model.reward(slots, trajectory.stream, times)
+                model,
+                trajectory,
+                lambda slots, times: model.reward(slots, trajectory.stream, times),
             )
-            return mapped / model.reward_scale + model.reward_shift * model.annuity(trajectory.length)
+            return mapped / model.reward_scale + model.reward_shift * model.annuity(
+                trajectory.length
+            )
 
         return played.total(played.learner.over_batch(earned, played.report.trajectories))
 

@@ -40,7 +40,11 @@ def local_pool(worker: Worker) -> Iterator[Pool]:
         threads = max(threads, cores or 1)
     executor = ThreadPoolExecutor(threads, "jaxpg")
     try:
-        yield Pool(lambda tile: executor.submit(worker.advance, tile, LOCAL_SECONDS), lambda: threads, found)
+        yield Pool(
+            lambda tile: executor.submit(worker.advance, tile, LOCAL_SECONDS),
+            lambda: threads,
+            found,
+        )
     finally:
         executor.shutdown(wait=False, cancel_futures=True)
 

@@ -70,7 +70,9 @@ class Request:
             self.axes["mdp"] = _axis("mdp", mdp)
         self.mdps = list(mdp.values()) if isinstance(mdp, Mapping) else [mdp]
         if not all(isinstance(each, MDP) for each in self.mdps):
-            raise TypeError("mdp must be an MDP or a dict of them. See load_mdp and from_gymnasium.")
+            raise TypeError(
+                "mdp must be an MDP or a dict of them. See load_mdp and from_gymnasium."
+            )
         for name in (m.name for m in self.metrics.values() if isinstance(m, Custom)):
             if not str(name).isidentifier() or name in RESERVED | {*self.axes}:
                 raise ValueError(f"A metric cannot be named {name!r}. Choose an unused identifier.")
@@ -95,7 +97,9 @@ class Request:
                 del keywords["discount"]
         algorithm = self.factory(**keywords)
         if not isinstance(algorithm, Algorithm):
-            raise TypeError(f"Expected an algorithm, such as phased_reinforce(), not {algorithm!r}.")
+            raise TypeError(
+                f"Expected an algorithm, such as phased_reinforce(), not {algorithm!r}."
+            )
         if self.regret == "sampled" and (mdp.evaluation[mdp.initial == 0] > 0).any():
             raise ValueError(
                 "Sampled regret needs episodes from every state of the evaluation distribution, "
@@ -106,7 +110,9 @@ class Request:
     def _check_size(self, seeds: int) -> None:
         points = math.prod(map(len, self.axes.values()))
         if points > MAX_POINTS:
-            raise ValueError(f"The grid has {points:,} points, past {MAX_POINTS:,}. Use a coarser one.")
+            raise ValueError(
+                f"The grid has {points:,} points, past {MAX_POINTS:,}. Use a coarser one."
+            )
         table = math.prod(np.max([mdp.shape for mdp in self.mdps], 0).tolist())
         each_record = 2 + len(self.metrics) + table * ("policy_snapshots" in self.metrics)
         tables = 1 + ("best_iterate" in self.metrics)
@@ -153,7 +159,9 @@ def _seeds(seeds: Any, check_size: Callable[[int], None]) -> UInt64[np.ndarray, 
     if not len(named):
         raise ValueError("seeds is empty. Give a count, or at least one seed.")
     if counts.max() > 1:
-        raise ValueError(f"Seed {distinct[counts.argmax()]} is repeated, so one run would count twice.")
+        raise ValueError(
+            f"Seed {distinct[counts.argmax()]} is repeated, so one run would count twice."
+        )
     return named
 
 
@@ -175,5 +183,7 @@ def _axis(name: str, values: Any) -> dict[Any, Any]:
     else:
         labels = keys
     if len({*labels}) < len(labels):
-        raise ValueError(f"{name} repeats a value: {labels}. Drop it, or name the values in a dict.")
+        raise ValueError(
+            f"{name} repeats a value: {labels}. Drop it, or name the values in a dict."
+        )
     return dict(zip(labels, values.values() if isinstance(values, Mapping) else keys, strict=True))

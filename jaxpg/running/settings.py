@@ -67,7 +67,10 @@ def _split(value: Any) -> tuple[Any, Mapping[Any, Any]]:
         return value.__name__, {}
     if hasattr(value, "__array__"):
         array = np.asarray(value)
-        return f"array{list(array.shape)} {digest(array.tobytes())}" if array.ndim else array.item(), {}
+        return (
+            f"array{list(array.shape)} {digest(array.tobytes())}" if array.ndim else array.item(),
+            {},
+        )
     methods = {
         name: member
         for base in reversed(type(value).__mro__)
@@ -76,7 +79,10 @@ def _split(value: Any) -> tuple[Any, Mapping[Any, Any]]:
         if inspect.isfunction(member) and (name == "__call__" or not name.startswith("__"))
     }
     has_fields = isinstance(value, Component) or _is_own(type(value))
-    return type(value).__name__, {**(getattr(value, "__dict__", {}) if has_fields else {}), **methods}
+    return type(value).__name__, {
+        **(getattr(value, "__dict__", {}) if has_fields else {}),
+        **methods,
+    }
 
 
 def _is_own(thing: Any) -> bool:
@@ -92,10 +98,16 @@ def _function_parts(function: Any) -> dict[str, Any]:
     for code in codes:
         codes += filter(inspect.iscode, code.co_consts)
     text = [
-        (code.co_code.hex(), code.co_names, [_literal(c) for c in code.co_consts if not inspect.iscode(c)])
+        (
+            code.co_code.hex(),
+            code.co_names,
+            [_literal(c) for c in code.co_consts if not inspect.iscode(c)],
+        )
         for code in codes
     ]
-    names = (i.argval for code in codes for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL")
+    names = (
+        i.argval for code in codes for i in dis.get_instructions(code) if i.opname == "LOAD_GLOBAL"
+    )
     used = {name: function.__globals__[name] for name in names if name in function.__globals__}
     defaults = function.__defaults__ or (), function.__kwdefaults__ or {}
     return {"code": digest(text), "defaults": defaults, **used, **parts}

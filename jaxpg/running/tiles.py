@@ -59,8 +59,14 @@ class Tile:
 class Group:
     """The grid points that share a program, with the ledger of their runs."""
 
-    def __init__(self, request: Request, learners: dict[int, Learner], ledgers: dict[str, Ledger]) -> None:
-        self.request, self.identities, self.learners = request, list(learners), list(learners.values())
+    def __init__(
+        self, request: Request, learners: dict[int, Learner], ledgers: dict[str, Ledger]
+    ) -> None:
+        self.request, self.identities, self.learners = (
+            request,
+            list(learners),
+            list(learners.values()),
+        )
         first, seeds = self.learners[0], request.seeds
         self.batch_size = first.batch_size
         keys = run_keys(self.identities, seeds)
@@ -96,7 +102,9 @@ class Group:
             return
         # An MDP with seeds enough to fill a register gets tiles to itself, which read its
         # tables once for all lanes.
-        _, source = np.unique([id(each.model.next_state) for each in self.learners], return_inverse=True)
+        _, source = np.unique(
+            [id(each.model.next_state) for each in self.learners], return_inverse=True
+        )
         apart = np.bincount(source).min() * seeds >= VECTOR // 2
         owner = source[runs // seeds] * apart
         stands = np.column_stack([owner, update[runs], np.packbits(missing[runs], 1)])
@@ -110,7 +118,16 @@ class Group:
                 lanes = np.pad(chosen, (0, width - len(chosen)), "edge")
                 made, records = int(update[chosen[0]]), record[missing[chosen[0]]].tolist()
                 member, seed = np.divmod(lanes, seeds)
-                tile = Tile(index, mapped, member, self.request.seeds[seed], len(chosen), max(made, 0), end, records)
+                tile = Tile(
+                    index,
+                    mapped,
+                    member,
+                    self.request.seeds[seed],
+                    len(chosen),
+                    max(made, 0),
+                    end,
+                    records,
+                )
                 if made >= 0:
                     stored = self.ledger.read(rows[lanes], "state.")
                     tile.progress = [np.moveaxis(stored[str(i)], 0, -1) for i in range(len(stored))]
@@ -133,7 +150,10 @@ def _varying(learners: list[Learner], source: Int[np.ndarray, "n"]) -> tuple[boo
     leaves = [jax.tree.leaves(learner) for learner in learners]
     first = np.unique(source, return_index=True)[1][source]
     return tuple(
-        any(x is not column[i] and not np.array_equal(x, column[i]) for x, i in zip(column, first, strict=True))
+        any(
+            x is not column[i] and not np.array_equal(x, column[i])
+            for x, i in zip(column, first, strict=True)
+        )
         for column in zip(*leaves, strict=True)
     )
 
@@ -149,7 +169,9 @@ def tile_width(
     if device.platform != "cpu":
         room = device.memory // 4
         widest = max(1, min(WIDEST_ACCELERATOR_TILE // size, room // memory))
-        return math.ceil(max(cohorts) / max(math.ceil(max(cohorts) / widest), workers // len(cohorts)))
+        return math.ceil(
+            max(cohorts) / max(math.ceil(max(cohorts) / widest), workers // len(cohorts))
+        )
     check_memory(
         memory * min(workers, sum(cohorts)),
         f"Batches of {size:,} trajectories, with room for {learner.capacity:,} steps each,",

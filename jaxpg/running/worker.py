@@ -123,4 +123,6 @@ def _runs_first(array: Any, tile: Tile) -> np.ndarray:
 
 def _first_pace(learner: Learner, lanes: int) -> float:
     steps = learner.batch_size * learner.horizon.longest()
-    return 1 / lanes / (steps * _SLOW_STEP + (100 + learner.oracle.forward.weights.size) * _SLOW_ENTRY)
+    return (
+        1 / lanes / (steps * _SLOW_STEP + (100 + learner.oracle.forward.weights.size) * _SLOW_ENTRY)
+    )

@@ -17,7 +17,14 @@ from jaxpg.theory.bounds import (
 from jaxpg.theory.conditions import Verdict, check
 from jaxpg.theory.constants import Constants, bias_bound, constants, smoothness
 from jaxpg.theory.moments import Moments, estimator_moments, sampled_moments
-from jaxpg.theory.objective import gradient, mismatch, natural_gradient, objective, occupancy, softmax
+from jaxpg.theory.objective import (
+    gradient,
+    mismatch,
+    natural_gradient,
+    objective,
+    occupancy,
+    softmax,
+)
 
 __all__ = [
     "Constants",

@@ -73,7 +73,9 @@ def general_regret_bound(
     top = lemma.C2 * c**3 / (8 * lemma.M2)
     big_c, drift = _phase_constants(mdp, lemma, top, c / 2)
     d = drift + 1 / c - math.log(floor or 1 / (2 * mdp.num_actions))
-    least = _step_constant(step_constant, lemma, beta, smoothness(mdp, c / 2 * first_phase ** (-1 / 6)))
+    least = _step_constant(
+        step_constant, lemma, beta, smoothness(mdp, c / 2 * first_phase ** (-1 / 6))
+    )
     last = np.maximum(count - 1, 0) if batch_size == 1 else np.floor(count / batch_size)
     lead = _leading_factor(mdp, d, big_c, least * lemma.C2, last + 1, delta)
     first = lead * (last + first_phase) ** (5 / 6) * np.log2(2 * last + 2 * first_phase + 1) ** 2
@@ -92,7 +94,14 @@ def bound_for(algorithm: Algorithm, mdp: MDP, episodes: ArrayLike, delta: float 
         return regret_bound(mdp, episodes, delta, size, baseline_bound=largest, **step)
     lemma = constants(mdp, batch_size=size, baseline_bound=largest)
     return general_regret_bound(
-        mdp, episodes, delta, size, assumption=lemma, first_phase=schedule.first_phase, floor=floor, **step
+        mdp,
+        episodes,
+        delta,
+        size,
+        assumption=lemma,
+        first_phase=schedule.first_phase,
+        floor=floor,
+        **step,
     )
 
 
@@ -115,7 +124,10 @@ def phase_regret_bound(
         raise ValueError(f"Theorem 9 needs rewards in [0, 1], not in {list(mdp.reward_range)}.")
     count, c = np.maximum(_counts(episodes, delta), 1), complement(mdp)
     regularization = checks.real("tolerance", tolerance, 1e-100) * c / 2
-    lemma, beta = assumption or constants(mdp, regularization=regularization), smoothness(mdp, regularization)
+    lemma, beta = (
+        assumption or constants(mdp, regularization=regularization),
+        smoothness(mdp, regularization),
+    )
     step = _step_constant(step_constant, lemma, beta, beta)
     big_c, drift = _phase_constants(mdp, lemma, step, regularization)
     start = objective(mdp, np.zeros(mdp.shape) if logits is None else logits, regularization)

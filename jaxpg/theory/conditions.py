@@ -87,7 +87,8 @@ def _of_algorithm(algorithm: Algorithm, mdp: MDP) -> list[Condition]:
         (type(algorithm.update) is Ascent, "the update must be plain ascent"),
         (type(algorithm.post_process) in (Mix, LeastMix), "phases must end in post-processing"),
         (
-            type(rule) is horizons.TheoremHorizon and not (mdp.max_steps and not algorithm.truncation),
+            type(rule) is horizons.TheoremHorizon
+            and not (mdp.max_steps and not algorithm.truncation),
             "the horizon must be at least equation (10)",
         ),
         (bool(np.isfinite(baseline_bound(algorithm, mdp))), "the baseline must be bounded"),

@@ -117,7 +117,9 @@ def sampled_moments(
     samples, update = checks.whole("samples", samples, 2), checks.whole("update", update)
     started = algorithm.replace(policy=Tabular(logits), post_process=None)
     learner = started.prepare(mdp, occupancy=True)
-    lanes = max(1, min(1024, 2**24 // (algorithm.batch_size * (learner.capacity + mdp.available.size))))
+    lanes = max(
+        1, min(1024, 2**24 // (algorithm.batch_size * (learner.capacity + mdp.available.size)))
+    )
     total, squares = np.zeros((2, *mdp.shape))
     for first in range(0, samples, lanes):
         drawn, exact = _estimates(learner, seed_key(np.arange(first, first + lanes)), update)
@@ -125,7 +127,9 @@ def sampled_moments(
         total, squares = total + errors.sum(0), squares + (errors**2).sum(0)
     bias = total / samples
     variance = np.maximum(squares - samples * bias**2, 0) / (samples - 1)
-    return Moments(bias + np.asarray(exact), bias, float(variance.sum()), np.sqrt(variance / samples))
+    return Moments(
+        bias + np.asarray(exact), bias, float(variance.sum()), np.sqrt(variance / samples)
+    )
 
 
 @jax.jit

@@ -56,7 +56,9 @@ def gradient(mdp: MDP, logits: ArrayLike, regularization: float = 0.0) -> Table:
     policy = softmax(mdp, logits)
     played = planning.evaluate(in_training(mdp), policy)
     advantage = np.where(mdp.available, played.q_values - played.values[:, None], 0)
-    return played.visits[:, None] * policy * advantage + barrier_gradient(mdp, policy, regularization)
+    return played.visits[:, None] * policy * advantage + barrier_gradient(
+        mdp, policy, regularization
+    )
 
 
 def natural_gradient(mdp: MDP, logits: ArrayLike, regularization: float = 0.0) -> Table:
