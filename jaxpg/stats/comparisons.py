@@ -1,0 +1,49 @@
+"""Statistics that set one setting against others."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import xarray as xr
+from scipy import special
+
+from jaxpg.stats.estimates import mean, moments, statistic, student
+from jaxpg.stats.runs import checked, chosen_settings
+
+
+def compare(first: xr.DataArray, second: xr.DataArray, *, confidence: float = 0.95) -> xr.Dataset:
+    """The mean of `first - second`, paired by seed, with Student's interval.
+
+    It adds the two-sided `p_value`, and `wins`, the share of seeds on which `first` is lower.
+    `diverged` counts the pairs with a diverged run. If each side has one, the estimate is NaN.
+    """
+    first, second = xr.align(checked(first), checked(second), join="inner", copy=False)
+    for name, size in first.sizes.items():
+        if not size:
+            raise ValueError(f"The two sides have no {name} in common, so no runs can be paired.")
+    paired, difference = first.notnull() & second.notnull(), first - second
+    estimate, error, runs = moments(difference, paired)
+    pairs = (abs(first) + abs(second)).where(paired)
+    score = (abs(estimate) / error).where((estimate != 0) | (error != 0), 0)
+    return statistic(pairs, estimate, *student(estimate, error, runs - 1, confidence)).assign(
+        p_value=2 * special.stdtr(runs - 1, -score), wins=(difference < 0).sum("seed") / runs
+    )
+
+
+def best(
+    values: xr.DataArray, over: str | Sequence[str], *, confidence: float = 0.95
+) -> xr.Dataset:
+    """The `mean` of the setting whose mean is lowest, free of the winner's luck.
+
+    Every other seed, from the first, makes the choice, and the rest score it. The choice is
+    in the coordinates named by `over`.
+    """
+    values = checked(values)
+    names = chosen_settings(values, over)
+    if values.sizes["seed"] < 2:
+        raise ValueError("best needs at least two seeds: one to choose with, and one to score.")
+    values = values.assign_coords({name: values[name] for name in names})
+    trial = mean(values.isel(seed=slice(0, None, 2)))["estimate"]
+    # A setting that diverged still ranks before one that has not been computed.
+    choice = trial.clip(max=np.finfo(float).max).fillna(np.inf).argmin(names)
+    chosen = values.isel(seed=slice(1, None, 2)).isel(dict(choice))
+    return mean(chosen, confidence=confidence)

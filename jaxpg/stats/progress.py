@@ -1,0 +1,118 @@
+"""Statistics of how runs go on over time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from jaxpg.stats.estimates import moments, quantile, statistic, student
+from jaxpg.stats.runs import over_time, variable
+
+_STEPS_PER_DOUBLING = 4
+
+
+def growth_exponent(
+    regret: xr.DataArray, start: float | None = None, *, confidence: float = 0.95
+) -> xr.Dataset:
+    """The p in mean regret ∝ Nᵖ: the least-squares slope on log axes, from `start` to the end.
+
+    By default the fit starts at the last record within the first tenth of the run. The interval
+    is the delta method's over seeds, since a run's own records are not independent. The estimate
+    is NaN without two records to fit, or if the mean is not positive at one of them.
+    """
+    regret, clock = over_time(regret)
+    time = regret[clock].astype(float)
+    window = regret.notnull().any("seed") & (time > 0)
+    if start is None:
+        end = (time * window).max(clock)
+        window &= time >= (time * (window & (time <= end / 10))).max(clock)
+    elif (time >= max(start, 1)).sum() < 2:
+        raise ValueError(
+            f"A slope needs two records from start={start} on. The last are {time.values[-2:]}."
+        )
+    else:
+        window &= time >= start
+
+    def total(terms: Any) -> Any:
+        return terms.where(window, 0).sum(clock, skipna=False)
+
+    used = (regret.notnull() | ~window).all(clock) & window.any(clock)
+    centre, _, runs = moments(regret, used)
+    with np.errstate(all="ignore"):
+        offset = np.log(time) - total(np.log(time)) / window.sum(clock)
+        weight = offset / total(offset**2)
+        sizes = total(abs(regret)).where(used)
+        slope = total(weight * np.log(centre.where(centre > 0))).where(window.any(clock))
+        slope = slope.where((sizes != np.inf).all("seed"), np.inf)
+        _, error, _ = moments(total(regret * (weight / centre)), used)
+    return statistic(sizes, slope, *student(slope, error, runs - 1, confidence))
+
+
+def episodes_to_gap(
+    gap: xr.DataArray,
+    target: float | xr.DataArray,
+    q: float | Sequence[float] = 0.5,
+    *,
+    confidence: float = 0.95,
+) -> xr.Dataset:
+    """A `quantile` of the first recorded episode at which a run's gap is at most `target`.
+
+    A run that has not got there counts as inf, and `never` says how many have not.
+    """
+    gap, clock = over_time(gap)
+    if np.isnan(target).any():
+        raise ValueError("target must be a number, not NaN.")
+    reached = (gap <= target) & (gap < np.inf)
+    first = gap[clock].where(reached, np.inf).min(clock).where(gap.notnull().any(clock))
+    found = quantile(first, q, confidence=confidence)
+    return found.assign(never=found["diverged"], diverged=(gap == np.inf).any(clock).sum("seed"))
+
+
+def against_steps(result: xr.Dataset, steps: Sequence[float] | None = None) -> xr.Dataset:
+    """`regret` and `gap` along `steps`, the environment's time steps, in place of `episode`.
+
+    Each run is interpolated linearly between its records, by default onto a log-spaced grid.
+    A setting is NaN past the end of its shortest run, so that long episodes are not favoured.
+    """
+    taken, _ = over_time(variable(result, "steps"))
+    curves = {name: over_time(variable(result, name))[0] for name in ("regret", "gap")}
+    grid = _step_grid(taken, curves["regret"]) if steps is None else np.unique(steps)
+    started = taken.notnull().any("episode")
+
+    def resampled(values: xr.DataArray) -> xr.DataArray:
+        values = xr.apply_ufunc(
+            _interpolate,
+            taken,
+            values,
+            kwargs={"grid": grid},
+            input_core_dims=[["episode"]] * 2,
+            output_core_dims=[["steps"]],
+        )
+        return values.where((values.notnull() | ~started).all("seed"))
+
+    found = {name: resampled(values) for name, values in curves.items()}
+    return xr.Dataset(found, {"steps": grid}, result.attrs)
+
+
+def _step_grid(taken: xr.DataArray, regret: xr.DataArray) -> np.ndarray:
+    """From the first record to the furthest that all of one setting's healthy runs got."""
+    ends = taken.where(taken > 0, 0).max("episode")
+    healthy = ends.where((ends > 0) & (regret != np.inf).all("episode"), np.inf).min("seed")
+    last = float(healthy.where(healthy < np.inf, ends.max("seed")).max())
+    if not last:
+        return np.zeros(1, np.int64)
+    first = float(taken.where(taken > 0).min())
+    count = int(_STEPS_PER_DOUBLING * np.log2(last / first)) + 2
+    return np.unique(np.geomspace(first, last, count).round().astype(np.int64))
+
+
+def _interpolate(taken: np.ndarray, values: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    taken, values = np.broadcast_arrays(taken, values)
+    known = ~np.isnan(taken + values)
+    found = np.full((*values.shape[:-1], len(grid)), np.nan)
+    for run in np.ndindex(values.shape[:-1]):
+        x, y = taken[run][known[run]], values[run][known[run]]
+        if len(x):
+            found[run] = np.interp(grid, x, y, np.nan, np.inf if y[-1] == np.inf else np.nan)
+    return found

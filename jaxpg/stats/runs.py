@@ -1,0 +1,82 @@
+"""How statistics and plots read a result: its runs, its time axis and its labels."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+CLOCKS = ("episode", "steps")
+
+
+def checked(values: Any) -> xr.DataArray:
+    """`values` as floats with a seed dimension.
+
+    In a partial result, a diverged run stays inf for as far as the other seeds have got.
+    """
+    if not isinstance(values, xr.DataArray):
+        raise TypeError(
+            f"Expected one variable of a result, such as result.regret, not a "
+            f"{type(values).__name__}."
+        )
+    values = _with_dimension(values, "seed").astype(np.float64, copy=False)
+    if not values.size:
+        raise ValueError(f"The selection is empty: its sizes are {dict(values.sizes)}.")
+    known = values.notnull()
+    for clock in () if known.all() else {*CLOCKS} & {*values.dims}:
+        lost = (values == np.inf).cumsum(clock) > 0
+        values = values.where(known | ~(lost & known.any("seed")), np.inf)
+    return values
+
+
+def over_time(values: Any) -> tuple[xr.DataArray, str]:
+    """`checked` values with a time dimension, and its name."""
+    values = checked(values)
+    clock = "steps" if "steps" in values.coords else "episode"
+    return _with_dimension(values, clock), clock
+
+
+def variable(result: Any, name: str) -> xr.DataArray:
+    """One of a result's variables."""
+    if not isinstance(result, xr.Dataset):
+        raise TypeError(f"Expected a result, as from run or sweep, not a {type(result).__name__}.")
+    if name not in result.data_vars:
+        raise ValueError(f"The result has no {name!r}. It has {list(result.data_vars)}.")
+    return result[name]
+
+
+def settings_of(values: xr.DataArray) -> list[Hashable]:
+    """The dimensions that tell settings and MDPs apart."""
+    return [name for name in values.dims if name not in ("seed", *CLOCKS)]
+
+
+def chosen_settings(values: xr.DataArray, names: Any) -> list[Hashable]:
+    """One name or several, each checked to be among `settings_of`."""
+    names, known = [names] if isinstance(names, str) else list(names), settings_of(values)
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{name!r} is not among the result's settings, which are {known}.")
+    return list(dict.fromkeys(names))
+
+
+def words(name: Any) -> str:
+    """A dimension's or variable's name, as a heading."""
+    return str(name).replace("_", " ").strip()
+
+
+def label(value: Any) -> str:
+    """A coordinate's value, as text."""
+    if isinstance(value, float | np.floating):
+        return "None" if np.isnan(value) else f"{value:.6g}"
+    return str(value)
+
+
+def _with_dimension(values: xr.DataArray, name: str) -> xr.DataArray:
+    if name in values.dims:
+        return values
+    if name not in values.coords or values[name].ndim:
+        raise ValueError(
+            f"The values have no {name!r} dimension, only {list(values.dims)}. "
+            "Pass them before reducing over it."
+        )
+    return values.expand_dims(name)

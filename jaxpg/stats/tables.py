@@ -1,0 +1,98 @@
+"""Statistics as DataFrames, for pandas to write as CSV or LaTeX."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jaxpg.stats.estimates import mean
+from jaxpg.stats.progress import growth_exponent
+from jaxpg.stats.runs import label, over_time, variable, words
+
+_ENDS = ("low", "high")
+_FORMULA = re.compile(r"\s*[=+\-@]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def summary(
+    result: xr.Dataset, *, digits: int | None = None, confidence: float = 0.95
+) -> pd.DataFrame:
+    """A row for each setting: mean regret and gap at its last episode, and the growth exponent.
+
+    `digits` is as in `table`.
+    """
+    regret, clock = over_time(variable(result, "regret"))
+    gap, _ = over_time(variable(result, "gap"))
+    end = regret[clock].where(regret.notnull().any("seed"), 0).max(clock)
+    found = {
+        name: mean(values.sel({clock: end}, method="nearest", drop=True), confidence=confidence)
+        for name, values in (("regret", regret), ("gap", gap))
+    }
+    found["exponent"] = growth_exponent(regret, confidence=confidence)
+    columns = {"episodes" if clock == "episode" else clock: end}
+    columns |= {name: found["regret"][name] for name in ("runs", "diverged")}
+    for name, each in found.items():
+        columns |= _interval(name, each, digits)
+    return _frame({n: c.drop_vars(clock, errors="ignore") for n, c in columns.items()}, digits)
+
+
+def table(statistic: xr.Dataset, *, digits: int | None = None) -> pd.DataFrame:
+    """Any statistic, with a row for each combination of its coordinates.
+
+    With `digits`, an estimate and its interval are one cell of text, with that many significant
+    digits. A label that a spreadsheet would run as a formula gets a leading apostrophe.
+    """
+    columns = _interval("estimate", statistic, digits)
+    for name, column in statistic.drop_vars(["estimate", *_ENDS]).items():
+        rounded = digits is not None and column.dtype.kind == "f"
+        columns[str(name)] = _as_text(column, digits) if rounded else column
+    return _frame(columns, digits)
+
+
+def _interval(name: str, statistic: xr.Dataset, digits: int | None) -> dict[str, xr.DataArray]:
+    estimate = variable(statistic, "estimate")
+    if digits is None:
+        prefix = "" if name == "estimate" else f"{name} "
+        return {name: estimate} | {prefix + end: statistic[end] for end in _ENDS}
+    centre, low, high = (_as_text(statistic[end], digits) for end in ("estimate", *_ENDS))
+    bounded = (abs(statistic["low"]) < np.inf) | (abs(statistic["high"]) < np.inf)
+    return {name: (centre + " [" + low + ", " + high + "]").where(bounded, centre)}
+
+
+def _as_text(numbers: xr.DataArray, digits: Any) -> xr.DataArray:
+    if not isinstance(digits, int | np.integer) or digits < 1:
+        raise ValueError(f"digits must be a whole number, at least 1, not {digits!r}.")
+
+    def text(number: float) -> str:
+        short = f"{number:#.{digits}g}"
+        if 10 ** (digits - 1) <= abs(float(short)) < 1e6:
+            return f"{float(short):.0f}"
+        return short.replace(".e", "e")
+
+    cells = np.array([*map(text, numbers.to_numpy().flat)], object)
+    return numbers.copy(data=cells.reshape(numbers.shape))
+
+
+def _frame(columns: dict[str, xr.DataArray], digits: int | None) -> pd.DataFrame:
+    arrays = xr.broadcast(*columns.values())
+    first, *_ = arrays
+    frame = pd.DataFrame(
+        {words(name): array.to_numpy().ravel() for name, array in zip(columns, arrays, strict=True)}
+    )
+    names = dict.fromkeys([*first.dims, *first.coords])
+    levels = [_level(name, first[name].broadcast_like(first), digits) for name in names]
+    return frame.set_index(levels) if levels else frame
+
+
+def _level(name: Any, coordinate: xr.DataArray, digits: int | None) -> pd.Index:
+    labels = [
+        x if digits is None and isinstance(x, int | float) and not np.isnan(x) else _inert(label(x))
+        for x in coordinate.to_numpy().ravel().tolist()
+    ]
+    return pd.Index(labels, name=_inert(words(name)))
+
+
+def _inert(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
