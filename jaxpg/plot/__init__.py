@@ -1,0 +1,11 @@
+"""Figures of a result. Each draws on `ax`, or on a new figure a column wide, and returns the axes.
+
+Every setting and MDP gets its own line. `by` names the dimension that colour tells apart, or
+several, for colour, dashes and markers in turn. Those that it leaves out follow, largest first.
+"""
+
+from jaxpg.plot.curves import average_regret, gap, regret
+from jaxpg.plot.finals import final_gaps, sensitivity
+from jaxpg.plot.grids import grid_policy
+
+__all__ = ["average_regret", "final_gaps", "gap", "grid_policy", "regret", "sensitivity"]

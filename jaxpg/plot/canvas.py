@@ -1,0 +1,156 @@
+"""The figure, its labels and its legend."""
+
+import textwrap
+from typing import Any, Self
+
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.legend import Legend
+from matplotlib.lines import Line2D
+from matplotlib.text import Text
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.transforms import blended_transform_factory, offset_copy
+
+from jaxpg.plot.lines import By, Line, choose_lines
+
+COLUMN = 3.4
+"""The width of a paper's column, in inches."""
+CROSS: dict[str, Any] = {"marker": "x", "linestyle": "", "markersize": 5, "markeredgewidth": 1.2}
+_LEGEND_CHARACTERS = 50
+_LEGEND: dict[str, Any] = {
+    "labelspacing": 0.3,
+    "handlelength": 2.6,
+    "handletextpad": 0.5,
+    "columnspacing": 1,
+}
+
+
+class Canvas:
+    """Axes, and what their legend will say."""
+
+    def __init__(self, ax: Axes | None, height: float = 2.1) -> None:
+        self.own = ax is None
+        self.key: list[Line2D] = []
+        self.notes: list[str] = []
+        if ax is None:
+            _, ax = plt.subplots(figsize=(COLUMN, height), dpi=150, layout="constrained")
+            ax.spines[["top", "right"]].set_visible(False)
+        self.ax = ax
+        self.figure: Any = ax.figure
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, *_: Any) -> None:
+        """Leave no empty figure behind an error."""
+        if kind and self.own:
+            plt.close(self.figure)
+
+    def explain(self, text: str, **style: Any) -> None:
+        """Add an entry to the legend."""
+        self.key.append(Line2D([], [], label=text, **style))
+
+    def count_runs(self, runs: xr.DataArray, what: str) -> None:
+        """Say what is drawn, and from how many seeds."""
+        counts = runs.to_numpy()[runs.to_numpy() > 0]
+        if not counts.size:
+            self.notes.append("nothing has been computed yet")
+            return
+        seeds = " to ".join(f"{n:,}" for n in sorted({counts.min(), counts.max()}))
+        self.notes.append("1 seed" if seeds == "1" else f"{what}, {seeds} seeds")
+
+    def add_lines(self, finals: xr.DataArray, by: By) -> list[Line]:
+        """The lines to draw. The legend gets their looks, and how many `finals` are inf."""
+        lines, key = choose_lines(finals, by)
+
+        def counted(line: Line) -> Line:
+            text = _diverged(finals.isel(line.place))
+            return line._replace(label=f"{line.label} ({text})".strip()) if text else line
+
+        if len({tuple(line.style.values()) for line in lines}) < len(lines):
+            self.notes.append("some lines look alike: select fewer settings")
+        for entry in map(counted, key):
+            self.explain(entry.label, **entry.style)
+        if text := _diverged(finals):
+            self.explain(text, color="0.25", **CROSS)
+        return list(map(counted, lines))
+
+    def log_scale(self, name: str, numbers: np.ndarray) -> None:
+        """Make the "x" or "y" axis logarithmic, unless it would be empty."""
+        if not ((numbers > 0) & (numbers < np.inf)).any():
+            return
+        getattr(self.ax, f"set_{name}scale")("log")
+        if (numbers <= 0).any():
+            self.notes.append("values of 0 or less are off the axis")
+
+    def name_axis(self, axis: Any, text: str) -> None:
+        """Label an axis, in small type if the figure is ours."""
+        literal(axis.set_label_text(text))
+        if self.own:
+            axis.label.set_size(8)
+            axis.set_tick_params(which="both", labelsize=7)
+
+    def finish(self, result: xr.Dataset, x: str, y: str) -> Axes:
+        """Label the axes and add the legend."""
+        if not result.attrs.get("complete", 1):
+            self.notes.append("unfinished result")
+        self.ax.autoscale_view()
+        for axis, text in ((self.ax.xaxis, x), (self.ax.yaxis, y)):
+            self.name_axis(axis, text)
+            _tick_short_log(axis)
+        if self.own:
+            self._legend_beneath()
+        else:
+            self._legend(fontsize="x-small", title_fontsize="x-small")
+        return self.ax
+
+    def _legend(self, **options: Any) -> Legend:
+        labels = [textwrap.fill(str(entry.get_label()), _LEGEND_CHARACTERS) for entry in self.key]
+        title = "\n".join(self.notes)
+        legend = self.ax.legend(self.key, labels, title=title, **_LEGEND, **options)
+        for text in (*legend.get_texts(), legend.get_title()):
+            literal(text)
+        return legend
+
+    def _legend_beneath(self) -> None:
+        """The figure grows to hold it, so that the axes keep their size."""
+        ax, figure = self.ax, self.figure
+        longest = max((len(str(entry.get_label())) for entry in self.key), default=0)
+        columns = 2 if longest <= _LEGEND_CHARACTERS / 2 - 3 else 1
+        legend = self._legend(
+            fontsize=7, title_fontsize=7, frameon=False, loc="upper center", ncols=columns
+        )
+        labels: Any = ax.xaxis.get_tightbbox()
+        drop = (ax.bbox.y0 - labels.y0) / figure.dpi
+        centred = blended_transform_factory(figure.transFigure, ax.transAxes)
+        legend.set_bbox_to_anchor((0.5, 0), offset_copy(centred, figure, y=-drop))
+        height = legend.get_window_extent().height / figure.dpi
+        figure.set_figheight(figure.get_figheight() + drop + height)
+
+
+def _tick_short_log(axis: Any) -> None:
+    """A log axis of about a decade or less gets a few plain numbers."""
+    low, high = sorted(axis.get_view_interval())
+    if axis.get_scale() == "log" and high < 12 * low:
+        axis.set_major_locator(MaxNLocator(4) if high < 6 * low else LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:.10g}")
+        axis.set_minor_locator(NullLocator())
+
+
+def literal(text: Text) -> None:
+    """Show text as it is, whatever $, % or _ it holds."""
+    text.set(parse_math=False, usetex=False)
+
+
+def cross_at_top(ax: Axes, x: np.ndarray, colour: Any) -> None:
+    """Mark diverged runs at the top edge, toward their value."""
+    edge = ax.get_xaxis_transform()
+    ax.plot(x, np.ones(len(x)), transform=edge, clip_on=False, color=colour, **CROSS)
+
+
+def _diverged(finals: xr.DataArray) -> str:
+    values = finals.to_numpy()
+    lost, runs = np.isinf(values).sum(), (~np.isnan(values)).sum()
+    return f"{lost:,} of {runs:,} diverged" if lost else ""

@@ -1,0 +1,113 @@
+"""Where runs end up: against a setting, and across seeds."""
+
+import textwrap
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+
+from jaxpg.plot.bands import Band, prepare_band
+from jaxpg.plot.canvas import CROSS, Canvas, cross_at_top, literal
+from jaxpg.plot.lines import By, Style
+from jaxpg.stats.runs import chosen_settings, label, over_time, settings_of, variable, words
+
+_AXIS_CHARACTERS = 44
+_DOTS: Style = {"marker": "o"}
+
+
+def sensitivity(
+    result: xr.Dataset,
+    setting: str,
+    by: By = None,
+    ax: Axes | None = None,
+    *,
+    y: str = "regret",
+    band: Band = "mean",
+) -> Axes:
+    """The final value of the variable `y` against a setting, with `band` as in `regret`.
+
+    A cross at the top marks a value of the setting at which a run diverged.
+    """
+    values, title = _final(result, y)
+    chosen_settings(values, [setting])
+    if setting in np.atleast_1d(np.array(by)):
+        raise ValueError(f"{setting!r} is on the x axis, so it cannot be `by` too.")
+    if values[setting].dtype.kind in "iuf":
+        values = values.isel({setting: values[setting].to_numpy().argsort()})
+    with Canvas(ax) as canvas:
+        ax, found = canvas.ax, prepare_band(canvas, values, band)
+        x = _positions(ax, values[setting].to_numpy())
+        breaks = np.flatnonzero(values[setting].isnull())  # None is not next to any number
+        pooled = values.drop_vars(["seed", setting], errors="ignore").rename(seed="_seed")
+        for line in canvas.add_lines(pooled.stack(seed=["_seed", setting], create_index=False), by):
+            one, colour = found.isel(line.place), line.style["color"]
+            points = np.insert(np.c_[x, one["estimate"]], breaks, np.nan, 0)
+            ax.plot(*points.T, label=line.label, **_DOTS | line.style)
+            bars = np.stack([np.c_[x, one["low"]], np.c_[x, one["high"]]], 1)
+            bars = bars[~np.isnan(bars).any((1, 2))]
+            ax.add_collection(LineCollection(list(bars), colors=colour, lw=0.8), autolim=False)
+            if (lost := one["diverged"].to_numpy() > 0).any():
+                cross_at_top(ax, x[lost], colour)
+        name = words(setting)
+        return canvas.finish(result, "MDP" if name == "mdp" else name[:1].upper() + name[1:], title)
+
+
+def final_gaps(result: xr.Dataset, by: By = None, ax: Axes | None = None) -> Axes:
+    """The distribution of the final gap: the share of runs at or below each value.
+
+    Where runs diverged, the line stops short of 1, at a cross.
+    """
+    values, title = _final(result, "gap")
+    with Canvas(ax) as canvas:
+        ax = canvas.ax
+        canvas.count_runs(values.count("seed"), "distribution")
+        canvas.log_scale("x", values.to_numpy())
+        for line in canvas.add_lines(values, by):
+            gaps = values.isel(line.place).to_numpy()
+            x, runs = np.sort(gaps[np.isfinite(gaps)]), (~np.isnan(gaps)).sum()
+            x = np.append(x[:1], x)
+            share = np.arange(len(x)) / max(runs, 1)
+            marks = slice(len(x) // 8, None, len(x) // 4 + 1)
+            ax.step(x, share, where="post", label=line.label, markevery=marks, **line.style)
+            if np.isinf(gaps).any():
+                edge, colour = ax.get_yaxis_transform(), line.style["color"]
+                height = share.max(initial=0)
+                ax.plot(1, height, transform=edge, clip_on=False, color=colour, **CROSS)
+        ax.set_ylim(-0.03, 1.03)
+        return canvas.finish(result, title, "Share of runs at or below")
+
+
+def _final(result: xr.Dataset, name: str) -> tuple[xr.DataArray, str]:
+    """A variable at the last record that all settings under way share, and its heading."""
+    values, clock = over_time(variable(result, name))
+    known = values.notnull().any("seed")
+    under_way = (known & (values[clock] > 0)).any(clock)
+    shared = np.flatnonzero((known | ~under_way).all(settings_of(values)))
+    if not len(shared) or (under_way.any() and values[clock][shared[-1]] == 0):
+        raise ValueError(f"The settings have no recorded {clock} in common to compare them at.")
+    values = values.isel({clock: shared[-1]})
+    unit = "episodes" if clock == "episode" else "time steps"
+    return values, f"{words(name).capitalize()} after {values[clock].item():,} {unit}"
+
+
+def _positions(ax: Axes, settings: np.ndarray) -> np.ndarray:
+    """Numbers stand at their values, on a log axis if they span a decade. Others are spaced."""
+    if settings.dtype.kind in "iuf" and np.isfinite(settings).all():
+        positive = settings[settings > 0]
+        wide = len(positive) > 1 and positive.max() >= 10 * positive.min()
+        if wide and len(positive) == len(settings):
+            ax.set_xscale("log")
+        elif wide:
+            ax.set_xscale("symlog", linthresh=positive.min(), linscale=0.7)
+        ax.update_datalim(np.c_[settings, settings], updatey=False)
+        return settings
+    labels = [*map(label, settings)]
+    room = _AXIS_CHARACTERS // len(labels)
+    upright = room < min(8, max(map(len, labels)))
+    labels = [textwrap.fill(text, 20 if upright else room) for text in labels]
+    ax.set_xticks(range(len(labels)), labels, rotation=90 * upright)
+    for text in ax.get_xticklabels():
+        literal(text)
+    ax.set_xlim(-0.4, len(labels) - 0.6)
+    return np.arange(len(labels))

@@ -1,0 +1,75 @@
+"""A grid world's policy and values."""
+
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
+
+from jaxpg.envs.grids import MOVES
+from jaxpg.model.mdp import MDP
+from jaxpg.model.planning import evaluate, solve
+from jaxpg.plot.canvas import COLUMN, Canvas
+from jaxpg.stats.runs import variable
+
+_FAINTEST = 0.05
+
+
+def grid_policy(mdp: MDP, policy: Any = None, ax: Axes | None = None) -> Axes:
+    """Each cell's value under a policy, and an arrow as long as each action is likely.
+
+    `policy` is one run of a result, or anything that `evaluate` takes. By default it is optimal.
+    Walls are grey, and terminal cells are white, with a square.
+    """
+    if not isinstance(mdp, MDP):
+        raise TypeError(f"grid_policy takes the MDP first, not a {type(mdp).__name__}.")
+    if mdp.layout is None or mdp.num_actions != len(MOVES):
+        raise ValueError("This MDP has no map to draw. Build it with envs.grid_world.")
+    found = solve(mdp) if policy is None else evaluate(mdp, _table(mdp, policy))
+    layout, wall = mdp.layout, mdp.layout < 0
+    terminal, (rows, columns) = mdp.terminal[layout] & ~wall, layout.shape
+    canvas = Canvas(ax, height=min(COLUMN * rows / columns, COLUMN) + 0.6)
+    ax = canvas.ax
+    ax.imshow(np.where(wall[..., None], 0.6, np.ones(3)))
+    values = np.ma.array(found.values[layout], mask=wall | terminal)
+    image = ax.imshow(values, cmap=mpl.colormaps["viridis"].with_extremes(bad=(0, 0, 0, 0)))
+
+    chances = found.policy[layout] * ~(wall | terminal)[..., None]
+    row, column, action = np.nonzero(chances >= _FAINTEST)
+    down, across = np.transpose(list(MOVES.values()))[:, action] * chances[row, column, action]
+    colours = np.where(np.asarray(image.norm(values[row, column])) > 0.55, "black", "white")
+    scale: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "units": "xy", "scale": 2.1}
+    shape: dict[str, Any] = {"width": 0.06, "headlength": 3, "headaxislength": 2.8}
+    ax.quiver(column, row, across, down, color=colours.tolist(), **scale, **shape)
+    for y, x in np.argwhere(terminal):
+        ax.add_patch(Rectangle((x - 0.15, y - 0.15), 0.3, 0.3, color="black", linewidth=0))
+    ax.set(xticks=[], yticks=[])
+    ax.spines[:].set_visible(True)
+    bar = canvas.figure.colorbar(image, ax=ax, location="bottom", aspect=30, pad=0.03)
+    canvas.name_axis(bar.ax.xaxis, "Value")
+    return ax
+
+
+def _table(mdp: MDP, policy: Any) -> Any:
+    """One run's policy, cut to this MDP's states and actions where a result has several MDPs."""
+    if isinstance(policy, xr.Dataset):
+        policy = variable(policy, "policy")
+    if not isinstance(policy, xr.DataArray) or not {"state", "action"} <= {*policy.dims}:
+        return policy
+    others = [name for name in policy.dims if name not in ("state", "action")]
+    if several := [name for name in others if policy.sizes[name] > 1]:
+        raise ValueError(f"A map shows one run. Select one along {several} with .sel or .isel.")
+    places = {
+        name: policy.get_index(name).astype(str).get_indexer(names.astype(str))
+        for name, names in (("state", mdp.state_names), ("action", mdp.action_names))
+    }
+    if any((place < 0).any() for place in places.values()):
+        raise ValueError("The policy's states and actions are not this MDP's.")
+    table = policy.squeeze(others).isel(places).transpose("state", "action").to_numpy()
+    if np.isnan(table).any():
+        raise ValueError(
+            "This run has no policy here: it diverged, is unfinished, or had another MDP."
+        )
+    return table
