@@ -1,4 +1,6 @@
 from . import envs as envs
+from . import plot as plot
+from . import stats as stats
 from . import theory as theory
 from .algorithms.algorithm import Algorithm as Algorithm
 from .algorithms.baselines import Baseline as Baseline

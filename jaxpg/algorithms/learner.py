@@ -94,14 +94,14 @@ class Learner(Component):
 
     @jax.jit
     def step(self, state: State) -> tuple[State, Report]:
-        """Lines 5 to 8 of Algorithm 4: play a batch, update θ, and post-process at a phase's end."""
+        """Lines 5 to 8 of Algorithm 4: play a batch, update θ, post-process at a phase's end."""
         context, stage = self.context(state), self.schedule.at(state.update, self.model)
         trajectories, windows, sums = self._play(state, context, stage)
         gradient = self._gradient(context, stage, sums.advantages)
         direction, optimizer = self.update.direction(gradient, state.optimizer, context, sums)
 
         def climb(high: Array, low: Array, towards: Array) -> Sum:
-            return Sum(high, low).add(ops.settle(stage.step_size * towards))
+            return Sum(high, low).add(stage.step_size * towards)
 
         moved = jax.tree.map(climb, state.parameters, state.remainder, direction)
         theta = jax.tree.transpose(jax.tree.structure(direction), None, moved)

@@ -11,7 +11,7 @@ from jaxpg.core import bits
 from jaxpg.core.alias import Alias, alias_table
 from jaxpg.core.bits import Bits, Purpose, Stream
 from jaxpg.core.component import Component, narrow
-from jaxpg.core.ops import lookup
+from jaxpg.core.ops import exp, lookup
 from jaxpg.model.mdp import MDP
 from jaxpg.model.planning import uniform_policy
 
@@ -57,7 +57,7 @@ class Model(Component):
 
     def power(self, time: Int[Array, "..."]) -> Float[Array, "..."]:
         """γᵗ."""
-        return jnp.exp(time.astype(jnp.float32) * self.log_discount)
+        return exp(time.astype(jnp.float32) * self.log_discount)
 
     def annuity(self, steps: Int[Array, "..."]) -> Float[Array, "..."]:
         """1 + γ + … + γ^(steps - 1)."""

@@ -31,7 +31,7 @@ _KERNEL_SAFE = {
     "jaxpg_settle",
     "jaxpg_widest",
 }
-_KERNEL_SCATTER = 64
+_KERNEL_SCATTER = 512
 """A kernel adds entries to a table one by one, which pays for no more than this many."""
 
 

@@ -4,6 +4,7 @@ Each is ordinary JAX. `lanes.lanewise` also knows the `jaxpg_` functions by name
 gives them a faster form when it maps them over many runs.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -14,6 +15,8 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 T = TypeVar("T")
 UNCHECKED: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+_LOG_TWO_HEAD = 355 / 512
+"""The first nine bits of log 2, whose small multiples are exact."""
 
 
 @jax.jit
@@ -52,11 +55,25 @@ def jaxpg_widest(value: Shaped[Array, ""]) -> Shaped[Array, ""]:
 
 @jax.jit
 def jaxpg_settle(value: Shaped[Array, "..."]) -> Shaped[Array, "..."]:
-    """The value itself, marked as worth storing once, where XLA would compute it for each reader."""
+    """The value itself, stored once where XLA would compute it for each reader."""
     return lax.optimization_barrier(value)
 
 
 lookup, accumulate, widest, settle = jaxpg_lookup, jaxpg_accumulate, jaxpg_widest, jaxpg_settle
+
+
+def exp(x: Float[Array, "..."]) -> Float[Array, "..."]:
+    """eˣ in float32 for x ≤ 0, to about one unit in the last place, and 0 below -87.7.
+
+    XLA's own is a call, which its CPU back end leaves scalar in short loops.
+    """
+    x = jnp.maximum(x, -88.0)
+    doublings = jnp.floor(x * math.log2(math.e) + 0.5)
+    rest = x - doublings * _LOG_TWO_HEAD - doublings * (math.log(2) - _LOG_TWO_HEAD)
+    series: Any = 1 / math.factorial(7)
+    for power in reversed(range(7)):
+        series = series * rest + 1 / math.factorial(power)
+    return series * lax.bitcast_convert_type((doublings.astype(jnp.int32) + 127) << 23, jnp.float32)
 
 
 def kernel(function: Callable[[], T]) -> T:

@@ -1,15 +1,17 @@
 """The soft-max policy, its score, and drawing actions from it."""
 
 import functools
+import itertools
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxpg.core import ops
 from jaxpg.core.ops import lookup
 
 Table = Float[Array, "S A"]
-Thresholds = tuple[Float[Array, "S"], ...] | Float[Array, "A S"]
+Thresholds = tuple[Int[Array, "S"], ...] | Float[Array, "A S"]
 SCANNED_ACTIONS = 4
 """Up to here every threshold is compared. Past it, a binary search reads fewer."""
 
@@ -22,7 +24,7 @@ def centred(logits: Table, available: Bool[Array, "S A"]) -> Table:
 
 def softmax(logits: Table, available: Bool[Array, "S A"]) -> Table:
     """π_θ of Assumption 1, over the available actions."""
-    weights = ops.settle(jnp.exp(centred(logits, available)))
+    weights = ops.settle(ops.exp(centred(logits, available)))
     return ops.settle(weights * ops.settle(1 / weights.sum(1, keepdims=True)))
 
 
@@ -38,36 +40,35 @@ def score(weights: Table, policy: Table) -> Table:
 
 
 def thresholds(policy: Table) -> Thresholds:
-    """P(action ≤ a) in each state. It is exactly 1 where no later action is possible."""
+    """Running sums of each state's probabilities, laid out for `sample_action`."""
     actions = policy.shape[1]
-
-    def share(below: Array, total: Array) -> Array:
-        return jnp.where(below < total, below / total, 1)
-
     if actions <= SCANNED_ACTIONS:
-        sums = [policy[:, 0]]
-        for action in range(1, actions):
-            sums.append(sums[-1] + policy[:, action])
-        return tuple(share(below, sums[-1]) for below in sums[:-1])
+        *sums, total = itertools.accumulate(policy[:, action] for action in range(actions))
+        return tuple(_ordinal(jnp.where(below < total, below / total, 1)) for below in sums)
 
     def add_row(action: Array, sums: Table) -> Table:
         return ops.write(sums, action, ops.read(sums, action - 1) + ops.read(sums, action))
 
-    running = ops.kernel(lambda: ops.loop(1, actions, add_row, policy.T))
-    return share(running, running[-1])
+    return ops.kernel(lambda: ops.loop(1, actions, add_row, policy.T))
 
 
 def sample_action(
     table: Thresholds, state: Int[Array, ""], draw: Float[Array, ""]
 ) -> Int[Array, ""]:
-    """The action that a uniform draw from [0, 1) picks in `state`."""
+    """The action that a uniform draw from [0, 1) picks. It never has probability 0."""
     if isinstance(table, tuple):
-        passed = (draw >= lookup(column, state) for column in table)
+        passed = (_ordinal(draw) >= lookup(column, state) for column in table)
         return functools.reduce(jnp.add, passed, jnp.zeros_like(state))
     (actions, states), flat = table.shape, table.ravel()
+    draw *= lookup(flat, (actions - 1) * states + state)  # it stays below this total
     action, remaining = jnp.zeros_like(state), actions
     while remaining > 1:
         half = remaining // 2
         action += half * (draw >= lookup(flat, (action + half - 1) * states + state))
         remaining -= half
     return action
+
+
+def _ordinal(x: Float[Array, "..."]) -> Int[Array, "..."]:
+    """Floats that are not negative compare as their bits do, and integers compare sooner."""
+    return lax.bitcast_convert_type(x.astype(jnp.float32), jnp.int32)

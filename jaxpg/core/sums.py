@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
+from jaxpg.core.ops import settle
+
 
 class Sum(NamedTuple):
     """A float32 and what rounding left out of it: about 48 bits together."""
@@ -20,9 +22,9 @@ class Sum(NamedTuple):
 
     def add(self, term: Float[Array, "..."]) -> "Sum":
         """Kahan's compensated addition."""
-        term = term + self.low
-        high = self.high + term
-        return Sum(high, term - (high - self.high))
+        term = settle(term + self.low)
+        low = settle(term - ((self.high + term) - self.high))
+        return Sum(self.high + term, low)
 
     def exact(self) -> Float[np.ndarray, "..."]:
         """The total in float64, on the host."""
