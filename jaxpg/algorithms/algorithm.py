@@ -160,5 +160,5 @@ class Algorithm(Component):
             raise ValueError(f"baseline has {np.size(fixed)} values for {mdp.num_states} states.")
         if self.post_process and self.post_process.floor_for(mdp.num_actions) > 1 / mdp.num_actions:
             raise ValueError(
-                f"floor must be at most 1/A = {1 / mdp.num_actions:g}, not {self.post_process.floor}."
+                f"floor must be at most 1/A = 1/{mdp.num_actions}, not {self.post_process.floor}."
             )

@@ -176,7 +176,7 @@ def accumulate_singly(
     positions, amounts = _flat(index, lanes).ravel(), values.spread(lanes).ravel()
 
     def add(i: Array, array: Array) -> Array:
-        position = ops.read(positions, i)
+        position = ops.read(positions, i).astype(jnp.uint32)
         return ops.write(array, position, ops.read(array, position) + ops.read(amounts, i))
 
     return ops.loop(0, len(positions), add, array).reshape(-1, lanes)

@@ -22,7 +22,7 @@ _LOG_TWO_HEAD = 355 / 512
 @jax.jit
 def jaxpg_lookup(table: Shaped[Array, "n"], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
     """`table[index]`, for indices known to be in range."""
-    return table.at[index].get(**UNCHECKED)
+    return table.at[index.astype(jnp.uint32)].get(**UNCHECKED)
 
 
 @jax.jit
@@ -30,7 +30,7 @@ def jaxpg_accumulate(
     table: Float[Array, "n"], index: Int[Array, "..."], values: Float[Array, "..."]
 ) -> Float[Array, "n"]:
     """Add `values` at `index`, for indices known to be in range."""
-    return table.at[index].add(values, **UNCHECKED)
+    return table.at[index.astype(jnp.uint32)].add(values, **UNCHECKED)
 
 
 @jax.custom_batching.custom_vmap

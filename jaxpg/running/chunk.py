@@ -15,7 +15,8 @@ from jaxpg.running.metrics import Metric, Played, Readings
 
 STOPS = 16
 """The most stops in one chunk."""
-CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
+"""At level 3, LLVM unrolls the loop over 16 or 32 lanes instead of vectorising it."""
 
 Metrics = dict[str, Metric]
 

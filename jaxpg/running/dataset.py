@@ -161,7 +161,7 @@ def _put(
 
 
 def _flag_divergence(arrays: dict[str, np.ndarray], filled: np.ndarray) -> np.ndarray:
-    """Which runs diverged. From then on their losses are inf, which no mean skips as it does NaN."""
+    """Which runs diverged. From then on their losses are inf: a mean would skip NaN."""
     bad = filled & (arrays.pop("record.diverged") | ~np.isfinite(arrays["record.regret"]))
     bad = np.logical_or.accumulate(bad, 1)
     for key in arrays.keys() & {"record.regret", "record.gap", "record.untruncated_regret"}:
@@ -182,4 +182,4 @@ def _reward_map(point: Point) -> str:
     shift, scale = point.algorithm.reward_map(point.mdp)
     if (shift, scale) == (0, 1):
         return "none"
-    return f"rewards were mapped to (r - {shift:g}) / {1 / scale:g} for learning; results are in the MDP's units"
+    return f"learned from (r - {shift:g}) / {1 / scale:g}; results are in the MDP's own units"

@@ -17,8 +17,8 @@ from jaxpg.running.request import Request, check_memory
 
 VECTOR = 16
 """float32 lanes in the widest CPU registers."""
-CACHE_BYTES = 2**20
-WIDEST_CPU_TILE = 128
+CACHE_BYTES = 2**19
+WIDEST_CPU_TILE = 256
 WIDEST_ACCELERATOR_TILE = 2**20
 
 
@@ -179,11 +179,12 @@ def tile_width(
     )
 
     def seconds(width: int) -> float:
-        """Rounds of tiles times the time of one, in arbitrary units."""
-        tiles = sum(math.ceil(cohort / width) for cohort in cohorts)
-        lanes = width * size
-        return max(1, tiles / workers) * (3 if lanes == 1 else max(lanes, 8) + 6)
+        """Rounds of tiles times the time of one, in units of a lane of a wide tile."""
+        tiles, lanes = sum(math.ceil(cohort / width) for cohort in cohorts), width * size
+        one_tile = 4.5 if lanes == 1 else max(lanes * (1.25 if width < VECTOR else 1), 14) + 9
+        return max(1, tiles / workers) * one_tile
 
-    widest = max(VECTOR, min(WIDEST_CPU_TILE, CACHE_BYTES // busy))
+    least = VECTOR if size >= 4 or pairs > 4096 else 2 * VECTOR
+    widest = max(least, min(WIDEST_CPU_TILE, CACHE_BYTES // busy))
     widths = [w for w in (1, 8, *range(VECTOR, widest + 1, VECTOR)) if w == 1 or w * memory < 2**30]
     return min(widths, key=seconds)
