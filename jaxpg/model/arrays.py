@@ -76,6 +76,5 @@ def _pair_matrix(transitions: Any) -> tuple[sparse.coo_array, tuple[int, int]]:
             f"transitions must have shape (S, A, S), not {shape}."
             + (" This looks like (A, S, S): use from_mdptoolbox(P, R)." if hint else "")
         )
-    checks.model_size(*shape[:2])
-    checks.model_size(*shape[:2], int(np.count_nonzero(transitions)))
+    checks.model_size(shape[0], shape[1], int(np.count_nonzero(transitions)))
     return sparse.coo_array(transitions.reshape(-1, shape[0]).astype(np.float64)), shape[:2]

@@ -32,19 +32,30 @@ def discounted_sum(
 ) -> Float[np.ndarray, "S"]:
     """Σ_t (γ·matrix)ᵗ terms, to rounding."""
     size = len(terms)
-    if sparse.issparse(matrix) and size > DENSE_STATES and matrix.nnz < size * size / 20:
-        system = sparse.eye_array(size, format="csr") - discount * matrix
-        # Krylov steps settle chains that mix fast. Those that do not have sparse factors.
+    if not isinstance(matrix, np.ndarray):
+        if size > DENSE_STATES and matrix.nnz < size * size / 20:
+            return _sparse_solve(sparse.eye_array(size, format="csr") - discount * matrix, terms)
+        matrix = matrix.toarray()
+    system = matrix * -discount
+    system.flat[:: size + 1] += 1
+    if size > 128:  # SciPy's call is lighter, but on large models its threads fight NumPy's
+        return np.linalg.solve(system, terms)
+    factors, pivots, _ = lapack.dgetrf(system.T, overwrite_a=True)
+    return lapack.dgetrs(factors, pivots, terms, trans=1)[0]
+
+
+def _sparse_solve(
+    system: sparse.csr_array, terms: Float[np.ndarray, "S"]
+) -> Float[np.ndarray, "S"]:
+    """Krylov steps settle chains that mix fast. Lines, grids and the like have sparse factors."""
+    rows, columns = system.nonzero()
+    if abs(rows - columns).max() ** 2 > 4 * len(terms):
         scale = abs(terms).max() or 1.0
         with np.errstate(all="ignore"):
             found, _ = linalg.bicgstab(system, terms / scale, rtol=1e-14, maxiter=300)
             if abs(system @ found - terms / scale).max() <= 1e-13 * abs(found).max() < np.inf:
                 return found * scale
-        return linalg.spsolve(system.tocsc(), terms)
-    system = (matrix.toarray() if sparse.issparse(matrix) else matrix) * -discount
-    system.flat[:: size + 1] += 1
-    factors, pivots, _ = lapack.dgetrf(system.T, overwrite_a=True)
-    return lapack.dgetrs(factors, pivots, terms, trans=1)[0]
+    return linalg.spsolve(system.tocsc(), terms)
 
 
 def endless(matrix: sparse.csr_array, can_end: Bool[np.ndarray, "S"]) -> Bool[np.ndarray, "S"]:

@@ -57,6 +57,10 @@ class MDP:
     layout: Int[np.ndarray, "rows columns"] | None
     """In a grid world, the state in each cell, and -1 for a wall."""
     note: str
+    mean_rewards: Float[np.ndarray, "S A"]
+    """r(s, a)."""
+    kernel: sparse.csr_array | Float[np.ndarray, "SA S"]
+    """`successors`, as a dense array where that is tiny or takes about as much memory."""
 
     def __init__(
         self,
@@ -118,8 +122,8 @@ class MDP:
             if bad.any():
                 raise ValueError(f"{name} {index[bad][0]} is out of the range 0 to {size - 1}.")
         if available is None:
-            allowed, possible = np.zeros((states, actions), bool), ~np.isneginf(table.reward)
-            allowed[table.state[possible], table.action[possible]] = True
+            allowed = np.zeros((states, actions), bool)
+            allowed[table.state, table.action] = True
         else:
             allowed = _mask("available", available, (states, actions))
         mdp = cls.__new__(cls)
@@ -168,6 +172,7 @@ class MDP:
         )
         if self.terminal.all():
             raise ValueError("Every state is terminal. An MDP needs a state to act in.")
+        available = available & ~outcomes.forbidden(table, self.shape)
         stuck = ~available.any(1) & ~self.terminal
         if stuck.any():
             raise ValueError(
@@ -179,8 +184,8 @@ class MDP:
             table = outcomes.bernoulli(table, self.name_of)
         if self.discount == 1 and not table.ends.any():
             raise ValueError(
-                "With discount=1 and no terminal state the return is unbounded. "
-                "Mark terminal states, lower the discount, or use finite_horizon."
+                "With discount=1 the return is unbounded unless episodes end, and here none does. "
+                "Mark absorbing states as terminal, lower the discount, or use finite_horizon."
             )
         if initial is None:
             initial = ~self.terminal / (~self.terminal).sum()
@@ -192,6 +197,12 @@ class MDP:
             evaluation=initial
             if evaluation is None
             else outcomes.distribution("evaluation", evaluation, states),
+        )
+        rows, columns = self.successors.shape
+        dense = rows * columns <= max(2**16, 3 * self.successors.nnz)
+        fields.update(
+            mean_rewards=self.expectation(table.reward),
+            kernel=self.successors.toarray() if dense else self.successors,
         )
         for value in (*table, *fields.values()):
             if isinstance(value, np.ndarray):
@@ -224,11 +235,6 @@ class MDP:
         return np.bincount(self.pairs, weights, self.available.size).reshape(self.shape)
 
     @cached_property
-    def mean_rewards(self) -> Float[np.ndarray, "S A"]:
-        """r(s, a)."""
-        return self.expectation(self.outcomes.reward)
-
-    @cached_property
     def end_probability(self) -> Float[np.ndarray, "S A"]:
         """The chance that a pair ends the episode; 1 for one that has no outcomes."""
         ending = self.expectation(self.outcomes.ends)
@@ -241,19 +247,19 @@ class MDP:
 
     def weighted_successors(self, per_outcome: Any) -> sparse.csr_array:
         """`successors`, with each outcome's probability multiplied by a weight."""
-        table, going = self.outcomes, ~self.outcomes.ends
-        index = (self.pairs[going].astype(np.int32), table.next_state[going].astype(np.int32))
-        return sparse.csr_array(
-            ((table.probability * per_outcome)[going], index),
+        table = self.outcomes
+        going = ~table.ends if table.ends.any() else slice(None)
+        starts = np.searchsorted(self.pairs[going], np.arange(self.available.size + 1))
+        matrix = sparse.csr_array(
+            (
+                (table.probability * per_outcome)[going],
+                table.next_state[going].astype(np.int32),
+                starts.astype(np.int32),
+            ),
             (self.available.size, self.num_states),
         )
-
-    @cached_property
-    def kernel(self) -> sparse.csr_array | Float[np.ndarray, "SA S"]:
-        """`successors`, as a dense array where that is tiny or takes no more memory."""
-        rows, columns = self.successors.shape
-        dense = rows * columns <= max(2**16, 3 * self.successors.nnz)
-        return self.successors.toarray() if dense else self.successors
+        matrix.sum_duplicates()
+        return matrix
 
     @cached_property
     def episodic(self) -> bool:
@@ -283,9 +289,10 @@ class MDP:
         terminal, missing = self.terminal.sum(), (~self.available).sum()
         low, high = self.reward_range
         parts = [
-            f"{self.num_states:,} states" + (f" ({terminal:,} terminal)" if terminal else ""),
-            f"{self.num_actions:,} actions" + (f" ({missing:,} pairs unavailable)" * bool(missing)),
-            f"{len(self.pairs):,} outcomes",
+            _count(self.num_states, "state") + f" ({terminal:,} terminal)" * bool(terminal),
+            _count(self.num_actions, "action")
+            + f" ({_count(missing, 'pair')} unavailable)" * bool(missing),
+            _count(len(self.pairs), "outcome"),
             f"discount {self.discount:.10g}",
             f"rewards {low:.4g} to {high:.4g}"
             + " plus noise" * bool(self.outcomes.reward_std.any()),
@@ -293,6 +300,10 @@ class MDP:
             self.note,
         ]
         return f"MDP({', '.join(filter(None, parts))})"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * bool(number != 1)}"
 
 
 def _mask(name: str, values: Any, shape: tuple[int, ...]) -> Bool[np.ndarray, "..."]:

@@ -28,6 +28,15 @@ def sum_tolerance(terms: int | Int[np.ndarray, "n"]) -> Float[np.ndarray, "..."]
     return np.minimum(1e-5 + 1e-6 * terms, 1e-2)
 
 
+def forbidden(table: Outcomes, shape: tuple[int, int]) -> Bool[np.ndarray, "S A"]:
+    """The pairs whose outcomes all have a reward of -inf."""
+    found, marked = np.zeros(shape, bool), np.isneginf(table.reward)
+    if marked.any():
+        found[table.state[marked], table.action[marked]] = True
+        found[table.state[~marked], table.action[~marked]] = False
+    return found
+
+
 def validate(
     table: Outcomes,
     terminal: Bool[np.ndarray, "S"],
@@ -93,12 +102,13 @@ def validate(
 
 def distribution(name: str, values: Float[np.ndarray, "S"], states: int) -> Float[np.ndarray, "S"]:
     """Check and renormalise a distribution over states."""
-    values = np.array(values, np.float64)
-    if values.shape != (states,):
+    values = np.asarray(values)
+    if values.shape != (states,) or values.dtype.kind in "US":
+        given = f"an array of shape {values.shape}" if values.ndim else repr(values.item())
         raise ValueError(
-            f"{name} must hold a probability for each of the {states} states, "
-            f"but has shape {values.shape}."
+            f"{name} must list a probability for each of the {states} states, not {given}."
         )
+    values = values.astype(np.float64)
     bad = ~np.isfinite(values) | (values < 0)
     if bad.any():
         raise ValueError(f"{name} gives state {bad.argmax()} the probability {values[bad][0]}.")

@@ -9,12 +9,9 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from jaxpg.model import chains, checks
+from jaxpg.model import chains, checks, iteration
 from jaxpg.model.mdp import MDP
 from jaxpg.model.outcomes import sum_tolerance
-
-TOLERANCE = 1e-12
-"""Action values closer than this, relative to the largest value, are tied."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +53,12 @@ def evaluate(mdp: MDP, policy: ArrayLike, horizon: int | None = None) -> Evaluat
     """
     table = policy_table(mdp, policy)
     if horizon is None:
-        values = _values(mdp, table)
-        q_values = _backup(mdp, values)
+        values = _values(mdp, table, mdp.mean_rewards)
+        q_values = iteration.backup(mdp, mdp.mean_rewards, values)
     else:
         horizon, values = checks.whole("horizon", horizon), np.zeros(mdp.num_states)
         for _ in range(horizon + 1):
-            q_values = _backup(mdp, values)
+            q_values = iteration.backup(mdp, mdp.mean_rewards, values)
             values = (table * q_values).sum(1)
     q_values = np.where(mdp.available, q_values, -np.inf)
     return Evaluation(float(mdp.evaluation @ values), values, q_values, table, mdp, horizon)
@@ -79,35 +76,16 @@ def solve(mdp: MDP) -> Evaluation:
     return Evaluation(float(mdp.evaluation @ values), values, q_values, policy, mdp)
 
 
-def optimise(
-    mdp: MDP, rewards: Float[np.ndarray, "S A"]
-) -> tuple[Float[np.ndarray, "S"], Float[np.ndarray, "S A"], Int[np.ndarray, "S"]]:
-    """Policy iteration for the given rewards: values, action values and chosen actions."""
-    states, actions = mdp.shape
-    first, discount, successors = np.arange(states) * actions, mdp.discount, mdp.kernel
-    flat = rewards.ravel()
-    if discount == 1:
-        choice = _ending_policy(mdp)
-    elif states > chains.DENSE_STATES:
-        values, q_values, settled = _sweep(mdp, rewards)
-        choice = _first_best(q_values, values)
-        if settled:
-            return values, q_values, choice
-    else:
-        choice = rewards.argmax(1)
-    while True:
-        chosen = first + choice
-        if discount == 1:
-            values = _values(mdp, _one_hot(choice, actions))
-        else:
-            values = chains.discounted_sum(successors[chosen], discount, flat[chosen])
-        q_flat = flat + successors @ (discount * values)
-        q_values = q_flat.reshape(states, actions)
-        best = q_values.argmax(1)
-        better = q_flat[first + best] > q_flat[chosen] + TOLERANCE * abs(values).max()
-        if not better.any():
-            return values, q_values, choice if discount == 1 else _first_best(q_values, values)
-        choice = np.where(better, best, choice)
+def optimise(mdp: MDP, rewards: Float[np.ndarray, "S A"]) -> iteration.Solution:
+    """The optimum for the given rewards, which are -inf for unavailable actions."""
+    if mdp.discount < 1:
+        return iteration.discounted(mdp, rewards)
+    return iteration.policy_iteration(
+        mdp,
+        rewards,
+        _ending_policy(mdp, rewards),
+        lambda choice: _values(mdp, _one_hot(choice, mdp.num_actions), rewards),
+    )
 
 
 def policy_table(mdp: MDP, policy: Any) -> Float[np.ndarray, "S A"]:
@@ -146,31 +124,24 @@ def uniform_policy(mdp: MDP) -> Float[np.ndarray, "S A"]:
 
 
 def _one_hot(choice: Int[np.ndarray, "S"], actions: int) -> Float[np.ndarray, "S A"]:
-    return (choice[:, None] == np.arange(actions)).astype(np.float64)
+    table = np.zeros((len(choice), actions))
+    table[np.arange(len(choice)), choice] = 1
+    return table
 
 
-def _first_best(
-    q_values: Float[np.ndarray, "S A"], values: Float[np.ndarray, "S"]
-) -> Int[np.ndarray, "S"]:
-    best = q_values[np.arange(len(values)), q_values.argmax(1)]
-    return (q_values >= (best - TOLERANCE * abs(values).max())[:, None]).argmax(1)
-
-
-def _backup(mdp: MDP, values: Float[np.ndarray, "S"]) -> Float[np.ndarray, "S A"]:
-    return mdp.mean_rewards + mdp.discount * (mdp.successors @ values).reshape(mdp.shape)
-
-
-def _values(mdp: MDP, policy: Float[np.ndarray, "S A"]) -> Float[np.ndarray, "S"]:
+def _values(
+    mdp: MDP, policy: Float[np.ndarray, "S A"], rewards: Float[np.ndarray, "S A"]
+) -> Float[np.ndarray, "S"]:
     matrix, endless = _without_endless(mdp, policy, chains.transition_matrix(mdp, policy))
-    rewards = (policy * mdp.mean_rewards).sum(1)
-    paid = endless & (rewards != 0)
+    terms = (policy * np.where(mdp.available, rewards, 0)).sum(1)
+    paid = endless & (terms != 0)
     if paid.any():
         raise ValueError(
             "With discount=1 the return is unbounded: a policy can stay for ever in a loop "
             f"through state {mdp.state_names[paid][0].item()!r}, whose reward is not 0. "
             "Lower the discount, or evaluate to a horizon."
         )
-    return chains.discounted_sum(matrix, mdp.discount, rewards)
+    return chains.discounted_sum(matrix, mdp.discount, terms)
 
 
 def _without_endless(
@@ -183,52 +154,9 @@ def _without_endless(
     return sparse.diags_array(~endless * 1.0) @ matrix, endless
 
 
-def _sweep(
-    mdp: MDP, rewards: Float[np.ndarray, "S A"]
-) -> tuple[Float[np.ndarray, "S"], Float[np.ndarray, "S A"], bool]:
-    """Modified policy iteration, until MacQueen's bound closes or stops closing quickly."""
-    states, actions = mdp.shape
-    first, discount, successors = np.arange(states) * actions, mdp.discount, mdp.kernel
-    reach = discount / (1 - discount)
-
-    def bounds(change: Float[np.ndarray, "S"]) -> tuple[float, float]:
-        """The middle and half-width of what all further sweeps will add."""
-        low, high = change.min(), change.max()
-        if mdp.episodic:
-            return 0.0, reach * max(-low, high)
-        return reach * (low + high) / 2, reach * (high - low) / 2
-
-    values, q_values, chosen = np.zeros(states), rewards, None
-    for _ in range(40):
-        previous, chosen = chosen, first + q_values.argmax(1)
-        best = q_values.ravel()[chosen]
-        shift, error = bounds(best - values)
-        goal = TOLERANCE * abs(best + shift).max() * max(1, reach / 100)
-        if error <= goal:
-            return best + shift, q_values + shift, True
-        changed = 1.0 if previous is None else np.mean(chosen != previous)
-        if changed:
-            matrix, paid = successors[chosen] * discount, rewards.ravel()[chosen]
-        # The fewer actions have changed, the more this policy's values are worth refining.
-        enough, values = max(goal / 2, error * min(0.1, changed**2)), best + shift
-        for _ in range(25):
-            for _ in range(4):
-                last, values = values, matrix @ values
-                values += paid
-            shift, error = bounds(values - last)
-            values += shift
-            if error <= enough:
-                break
-        q_values = (successors @ (discount * values)).reshape(states, actions)
-        q_values += rewards
-        if error > enough and changed < 0.01:
-            break
-    return values, q_values, False
-
-
-def _ending_policy(mdp: MDP) -> Int[np.ndarray, "S"]:
+def _ending_policy(mdp: MDP, rewards: Float[np.ndarray, "S A"]) -> Int[np.ndarray, "S"]:
     """A policy with finite values at γ = 1: it ends, or comes to rest where nothing is paid."""
-    resting = mdp.available & (mdp.mean_rewards == 0)
+    resting = rewards == 0
     while True:
         escapes = (mdp.successors @ ~resting.any(1)).reshape(mdp.shape) > 0
         if not (resting & escapes).any():
