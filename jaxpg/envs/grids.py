@@ -100,7 +100,9 @@ def _text(cells: np.ndarray) -> str:
 
 
 def _cells(text: str, known: set[str]) -> np.ndarray:
-    lines = [line.strip() for line in text.strip().splitlines()] or [""]
+    if not isinstance(text, str) or not text.strip():
+        raise ValueError("The map must be a string with a line for each row, such as 'S.\\n.G'.")
+    lines = [line.strip() for line in text.strip().splitlines()]
     for number, line in enumerate(lines, 1):
         if len(line) != len(lines[0]):
             raise ValueError(

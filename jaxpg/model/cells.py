@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterable
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,8 @@ REQUIRED = ("state", "action", "next_state", "probability", "reward")
 SPELLINGS = {
     "state": "state idstatefrom statefrom fromstate from currentstate s",
     "action": "action idaction a",
-    "next_state": "nextstate idstateto stateto tostate to next snext",
-    "probability": "probability prob p",
+    "next_state": "nextstate idstateto stateto tostate to next snext sprime newstate",
+    "probability": "probability prob p transitionprobability",
     "reward": "reward r",
     "ends": "ends done terminated terminal",
     "reward_std": "rewardstd",
@@ -29,6 +30,7 @@ _FLAGS = {
     **dict.fromkeys(("1", "1.0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "false", "no", ""), False),
 }
+_AMBIGUOUS = "is ambiguous. Pass decimal='.' or ','"
 _GROUPED = r"[-+]?[1-9]\d{{0,2}}(?:{0}\d{{3}})+(?:{1}\d*)?"
 
 
@@ -41,7 +43,7 @@ def read(source: Any, encoding: str) -> pd.DataFrame:
         frame = source.reset_index(drop=not any(source.index.names)).rename_axis("Row")
         headers = list(frame.columns)
     else:
-        frame, headers = _read_file(Path(source), encoding)
+        frame, headers = _parse(_contents(source, encoding))
     columns = _columns(headers)
     if missing := [column for column in REQUIRED if column not in columns]:
         raise ValueError(f"The table has no column for {', '.join(missing)}. It has {headers}.")
@@ -71,7 +73,7 @@ def refuse(cells: pd.Series, bad: Shaped[Any, "N"], fault: str) -> None:
         )
 
 
-def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
+def decimal_mark(columns: Iterable[pd.Series], separator: str | None) -> str | None:
     """The mark that the numbers themselves prove, as "0,8" does and "1,000" does not."""
     texts = [cells for cells in columns if cells.dtype.kind not in "iufb"]
     for mark, other in (",.", ".,"):
@@ -81,11 +83,14 @@ def decimal_mark(columns: Iterable[pd.Series]) -> str | None:
                 for cell in cells.to_numpy(object):
                     if cell.rfind(mark) > cell.rfind(other) and not re.fullmatch(grouped, cell):
                         return mark
+    if separator == ";":  # such tables mostly come from places that write a thousand as 1.000
+        for cells in texts:
+            refuse(cells, cells.str.contains(".", regex=False), _AMBIGUOUS)
     return None
 
 
 def numbers(cells: pd.Series, decimal: str | None) -> Float[np.ndarray, "N"]:
-    """Parse a column, with group separators, percentages and typographic minus signs."""
+    """Parse a column, with group separators, percentages, fractions and typographic minus signs."""
     if cells.dtype.kind in "iufb":
         return cells.to_numpy(np.float64)
     mark = decimal or "."
@@ -98,18 +103,19 @@ def numbers(cells: pd.Series, decimal: str | None) -> Float[np.ndarray, "N"]:
         grouped = text.str.contains(group, regex=False)
         valid = text.str.fullmatch(_GROUPED.format(re.escape(group), re.escape(mark)))
         refuse(cells, grouped & ~valid, f"does not use the table's decimal mark, {mark!r}")
-        refuse(cells, grouped & (decimal is None), "is ambiguous. Pass decimal='.' or ','")
+        refuse(cells, grouped & (decimal is None), _AMBIGUOUS)
         text = text.str.replace(group, "", regex=False)
     if mark == ",":
         text = text.str.replace(",", ".", regex=False)
-    scale = 1.0
+    scale: float | Float[np.ndarray, "N"] = 1.0
     if "%" in joined:
         scale, text = np.where(text.str.endswith("%"), 100.0, 1.0), text.str.removesuffix("%")
     try:
         return text.to_numpy(object).astype(np.float64) / scale
     except ValueError:
-        refuse(cells, pd.to_numeric(text, errors="coerce").isna(), "is not a number")
-        raise
+        values = text.map({cell: _number(cell) for cell in text.unique()}).to_numpy(np.float64)
+        refuse(cells, np.isnan(values), "is not a number. Write it as 0.25, 25% or 1/4")
+        return values / scale
 
 
 def flags(cells: pd.Series) -> Bool[np.ndarray, "N"]:
@@ -123,21 +129,39 @@ def _text(cells: pd.Series) -> pd.Series:
     return cells.astype(object).fillna("").astype(str).str.strip()
 
 
-def _columns(headers: Iterable[Any]) -> list[str | None]:
-    return [_COLUMN_OF.get(re.sub(r"[\W_]", "", str(header)).lower()) for header in headers]
-
-
-def _read_file(path: Path, encoding: str) -> tuple[pd.DataFrame, list[str]]:
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path} is past the limit of {MAX_BYTES:,} bytes. Use MDP.from_outcomes.")
+def _number(cell: str) -> float:
     try:
-        text = path.read_text(encoding)
-    except UnicodeError as error:
+        return float(Fraction(cell) if "/" in cell else cell)
+    except (ValueError, ArithmeticError):
+        return np.nan
+
+
+def _columns(headers: Iterable[Any]) -> list[str | None]:
+    """What each header stands for, whatever its case, punctuation and unit in brackets."""
+    words = (re.sub(r"(?<=^s)['′’]", "next", str(header).strip().lower()) for header in headers)
+    return [_COLUMN_OF.get(re.sub(r"\(.*\)|\[.*\]|[\W_]", "", word)) for word in words]
+
+
+def _contents(source: Any, encoding: str) -> str:
+    if hasattr(source, "read"):
+        data = source.read()
+    elif Path(source).stat().st_size > MAX_BYTES:
         raise ValueError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Save it as CSV UTF-8, or name "
-            "its encoding, such as encoding='cp1252' or 'utf-16'."
+            f"{source} is past the limit of {MAX_BYTES:,} bytes. Use MDP.from_outcomes."
+        )
+    else:
+        data = Path(source).read_bytes()
+    try:
+        return data if isinstance(data, str) else data.decode(encoding)
+    except (UnicodeError, LookupError) as error:
+        raise ValueError(
+            f"The table is not {encoding.removesuffix('-sig')} text. Save it as CSV UTF-8, or "
+            "name its encoding, such as encoding='cp1252' or 'utf-16'."
         ) from error
-    buffer = io.StringIO(text)
+
+
+def _parse(text: str) -> tuple[pd.DataFrame, list[str]]:
+    buffer = io.StringIO(text, newline=None)
     candidates = [
         (len({*_columns(headers)} & {*REQUIRED}), -number, separator, headers)
         for number, line in enumerate(itertools.islice(buffer, 100), 1)
@@ -147,14 +171,15 @@ def _read_file(path: Path, encoding: str) -> tuple[pd.DataFrame, list[str]]:
     found, line, separator, headers = max(candidates, default=(0, 0, "", []))
     if found < 2:
         raise ValueError(
-            f"{path} has no header in its first 100 lines. It needs one that names the columns "
-            f"{', '.join(REQUIRED)}."
+            "The table has no header in its first 100 lines. It needs one that names the columns "
+            f"{', '.join(REQUIRED)}, separated by commas, semicolons or tabs."
         )
     buffer.seek(0)
     for _ in range(-line):
         buffer.readline()
     # A first row of empty cells fixes the width, and blank lines keep pandas's line numbers true.
     padding = (separator * len(headers) + "\n") * -line
+    advice = f"Quote any value that holds {separator!r}"
     try:
         frame = pd.read_csv(
             io.StringIO(padding + buffer.read()),
@@ -166,8 +191,11 @@ def _read_file(path: Path, encoding: str) -> tuple[pd.DataFrame, list[str]]:
             skipinitialspace=True,
         )
     except pd.errors.ParserError as error:
-        raise ValueError(f"{path} has a row that does not fit its header: {error}") from error
+        if long := re.search(r"fields in line (\d+)", str(error)):
+            raise ValueError(f"Line {long[1]} has more cells than the header. {advice}.") from error
+        raise ValueError(f"The table is not valid CSV. Check its quotes: {error}") from error
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="Line"))
     extra = frame.iloc[:, -1].rename("the extra cell")
-    refuse(extra, extra != "", f"has no header. Quote any value that holds {separator!r}")
+    refuse(extra, extra != "", f"has no header. {advice}")
+    frame.attrs["separator"] = separator
     return frame.iloc[:, :-1], headers

@@ -14,13 +14,14 @@ FORMAT_VERSION = 1
 def load_mdp(path: Any, discount: float | None = None, **options: Any) -> MDP:
     """Read a transition table (CSV, TSV or a pandas DataFrame), or a file from `save_mdp`.
 
-    A table has a row for each outcome, and the columns state, action, next_state,
-    probability and reward. docs/mdps.md lists other spellings and optional columns.
+    A table, which may also be an open file, has a row for each outcome, and the columns state,
+    action, next_state, probability and reward. docs/mdps.md lists other spellings and columns.
 
     Args:
         discount: Needed for a table. For an .npz file it replaces the stored one.
         terminal: The names of a table's terminal states.
-        initial, evaluation: Probabilities in the order of the states, or a dict by name.
+        initial, evaluation: Probabilities in the order of the states, or, for a table, a dict
+            or Series by name.
         model: Which `idoutcome` to read, where a table holds several models.
         encoding: Of the text; UTF-8 by default.
         decimal: "." or ",", where the table's own numbers leave it open.

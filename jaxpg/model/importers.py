@@ -19,9 +19,11 @@ def from_gymnasium(env_or_id: Any, discount: float, **options: Any) -> MDP:
     except ImportError as error:
         raise ImportError("Gymnasium's environments need `pip install gymnasium`.") from error
     try:
-        env = gymnasium.make(env_or_id) if isinstance(env_or_id, str) else env_or_id
+        env: Any = gymnasium.make(env_or_id) if isinstance(env_or_id, str) else env_or_id
     except gymnasium.error.Error as error:
         raise ValueError(f"Gymnasium cannot make {env_or_id!r}: {error}") from error
+    if not hasattr(env, "unwrapped") or isinstance(env, gymnasium.vector.VectorEnv):
+        raise ValueError(f"Give one Gymnasium environment or its id, not a {type(env).__name__}.")
     base, note = env.unwrapped, ""
     name = base.spec.id if base.spec else type(base).__name__
     if not hasattr(base, "P"):

@@ -1,14 +1,16 @@
 """An MDP from a transition table with numbered or named states."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxpg.model import cells, checks
 from jaxpg.model.mdp import MDP
+
+MAX_GAP = 1000
+"""With more unused numbers than this, and than used ones, the numbers are identifiers."""
 
 
 def from_table(
@@ -26,8 +28,10 @@ def from_table(
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
     frame = _one_model(cells.read(source, encoding), model)
+    if "reward_std" in frame:
+        frame = frame.assign(reward_std=frame["reward_std"].replace("", "0").fillna(0))
     numeric = [frame[name] for name in ("probability", "reward", "reward_std") if name in frame]
-    decimal = decimal or cells.decimal_mark(numeric)
+    decimal = decimal or cells.decimal_mark(numeric, frame.attrs.get("separator"))
     columns = {str(column.name): cells.numbers(column, decimal) for column in numeric}
     probability = columns["probability"]
     cells.refuse(
@@ -42,14 +46,20 @@ def from_table(
     state, next_state = np.split(codes, 2)
     action, actions = _labels(frame["action"])
     checks.model_size(len(states), len(actions))
-    ended = np.zeros(len(states), bool)
-    ended[_positions("terminal", np.atleast_1d(np.array(terminal, object)), states)] = True
+    ended = _terminal(terminal, states)
     rowless = np.bincount(state, minlength=len(states)) == 0
-    if not isinstance(states, pd.RangeIndex):
+    if states.dtype.kind != "i":
         cells.refuse(
             frame["next_state"],
             (rowless & ~ended)[next_state] & ~np.asarray(columns.get("ends", False)),
             "has no rows of its own. Correct the name, or list it as terminal",
+        )
+        unreached = np.bincount(next_state, minlength=len(states)) == 0
+        cells.refuse(
+            frame["state"],
+            (unreached & states.str.casefold().duplicated(keep=False))[state],
+            "is never reached, and differs from another state only in case. Spell them alike, "
+            "or rename one",
         )
     return MDP.from_outcomes(
         state,
@@ -80,30 +90,36 @@ def _one_model(frame: pd.DataFrame, model: Any) -> pd.DataFrame:
         return frame
     raise ValueError(
         f"The idoutcome column numbers {len(np.unique(codes))} models, from {models[0]} to "
-        f"{models[-1]}. Choose one of them, such as model={models[0]!r}."
+        f"{models[-1]}. Choose one of them, such as model={models.tolist()[0]!r}."
     )
 
 
 def _labels(column: pd.Series) -> tuple[Int[np.ndarray, "N"], pd.Index]:
-    """Each cell's position, and the labels: a range of numbers, or names as they first appear."""
+    """Each cell's position, and the labels: numbers in order, or names as they first appear."""
     codes, labels = pd.factorize(column)
     values = pd.to_numeric(pd.Series(labels), errors="coerce").to_numpy(np.float64)
-    if not (np.isfinite(values).all() and (values % 1 == 0).all()):
+    whole = (abs(values) < 2**53).all() and (values % 1 == 0).all()
+    if not whole or labels.astype(str).str.match(r"0\d").any():  # 01 and 001 are two names
         merged, names = pd.factorize(labels.astype(str).str.normalize("NFC"))
         return merged[codes], names
-    low, high = int(values.min()), int(values.max())
-    cells.refuse(
-        column,
-        (values - low >= checks.MAX_PAIRS)[codes],
-        f"is past the limit of {checks.MAX_PAIRS:,} from the least number, {low}. "
-        "Number them without gaps",
-    )
-    return (values - low).astype(np.int64)[codes], pd.RangeIndex(low, high + 1)
+    numbers = np.unique(values).astype(np.int64)
+    if np.ptp(numbers) - len(numbers) < max(MAX_GAP, len(numbers)):
+        numbers = np.arange(numbers[0], numbers[-1] + 1)
+    return np.searchsorted(numbers, values)[codes], pd.Index(numbers)
+
+
+def _terminal(terminal: Any, states: pd.Index) -> Bool[np.ndarray, "S"]:
+    """From a name, several names, or a boolean for each state."""
+    listed = list(terminal) if pd.api.types.is_list_like(terminal) else [terminal]
+    if len(listed) == len(states) and all(map(pd.api.types.is_bool, listed)):
+        return np.array(listed)
+    names = [] if terminal is None else listed
+    return np.bincount(_positions("terminal", names, states), minlength=len(states)) > 0
 
 
 def _positions(option: str, names: Any, labels: pd.Index) -> Int[np.ndarray, "n"]:
     wanted = pd.Index([str(name) for name in names], dtype=object).str.normalize("NFC")
-    numbered = isinstance(labels, pd.RangeIndex)
+    numbered = labels.dtype.kind == "i"
     positions = labels.get_indexer(pd.to_numeric(wanted, errors="coerce") if numbered else wanted)
     if (positions < 0).any():
         raise ValueError(f"{option} names {wanted[positions < 0][0]!r}, which the table lacks.")
@@ -111,6 +127,7 @@ def _positions(option: str, names: Any, labels: pd.Index) -> Int[np.ndarray, "n"
 
 
 def _by_name(option: str, start: Any, states: pd.Index) -> Float[np.ndarray, "S"] | None:
-    if not isinstance(start, Mapping):
+    if not hasattr(start, "items"):
         return start
-    return np.bincount(_positions(option, start, states), list(start.values()), len(states))
+    chances = dict(start.items())
+    return np.bincount(_positions(option, chances, states), list(chances.values()), len(states))
