@@ -29,12 +29,14 @@ from .algorithms.policies import Tabular as Tabular
 from .algorithms.postprocess import LeastMix as LeastMix
 from .algorithms.postprocess import Mix as Mix
 from .algorithms.postprocess import post_process as post_process
+from .algorithms.presets import auto_reinforce as auto_reinforce
 from .algorithms.presets import phased_reinforce as phased_reinforce
 from .algorithms.presets import reinforce as reinforce
 from .algorithms.regularizers import Entropy as Entropy
 from .algorithms.regularizers import LogBarrier as LogBarrier
 from .algorithms.regularizers import Penalty as Penalty
 from .algorithms.regularizers import Regularizer as Regularizer
+from .algorithms.scaling import SelfScaling as SelfScaling
 from .algorithms.schedules import Doubling as Doubling
 from .algorithms.schedules import Schedule as Schedule
 from .algorithms.schedules import SinglePhase as SinglePhase

@@ -55,7 +55,7 @@ class Algorithm(Component):
     """
 
     schedule: Schedule
-    batch_size: int = static(1)
+    batch_size: int = static(default=1)
     truncation: Any = None
     horizon: Any = None
     baseline: Any = None

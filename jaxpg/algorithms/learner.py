@@ -108,7 +108,15 @@ class Learner(Component):
         if self.post_process:
             theta = ops.when(jnp.asarray(stage.ends_phase), self._post_process, theta)
         baseline = self.baseline.learn(state.baseline, sums, self.model) if self.baseline else ()
-        state = State(state.key, state.update + 1, *theta, baseline, optimizer, trajectories.slots)
+        state = State(
+            state.key,
+            state.update + 1,
+            theta.high,
+            theta.low,
+            baseline,
+            optimizer,
+            trajectories.slots,
+        )
         return state, Report(context.policy, stage, trajectories, windows, gradient)
 
     def context(self, state: State) -> Context:

@@ -3,8 +3,10 @@
 from typing import Any
 
 from jaxpg.algorithms.algorithm import Algorithm
+from jaxpg.algorithms.baselines import LearnedBaseline
 from jaxpg.algorithms.policies import Tabular
 from jaxpg.algorithms.postprocess import Mix
+from jaxpg.algorithms.scaling import SelfScaling
 from jaxpg.algorithms.schedules import Doubling, SinglePhase
 
 
@@ -67,6 +69,21 @@ def reinforce(
     """
     schedule, parts = SinglePhase(step_size, regularization), _with_policy(parts, initial_logits)
     return Algorithm(schedule, batch_size, truncation, horizon, baseline, **parts)
+
+
+def auto_reinforce(batch_size: int = 1, horizon: Any = None, **parts: Any) -> Algorithm:
+    """REINFORCE that needs no tuning: estimator (9), a learned baseline and `SelfScaling` steps.
+
+    The rewards' scale and offset do not matter to it. The paper's guarantee does not cover it.
+    """
+    chosen = {
+        "step_size": 1.2,
+        "baseline": LearnedBaseline(rate=0.05),
+        "update": SelfScaling(),
+        "regularizer": None,
+        "reward_units": "standard",  # for float32's sake: the steps are the same in any units
+    }
+    return reinforce(batch_size=batch_size, horizon=horizon, **chosen | parts)  # type: ignore[arg-type]
 
 
 def _with_policy(parts: dict[str, Any], initial_logits: Any) -> dict[str, Any]:

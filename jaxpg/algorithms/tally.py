@@ -61,7 +61,7 @@ def tally(
 
         def back(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             ahead, found = carry
-            step = Step(*(ops.read(column, BLOCK - 1 - i) for column in steps), model.discount)
+            step = Step(*[ops.read(column, BLOCK - 1 - i) for column in steps] + [model.discount])
             ahead = jnp.where(step.time < length, estimator.target(step, ahead), ahead)
             return ahead, ops.write(found, BLOCK - 1 - i, ahead)
 

@@ -68,7 +68,7 @@ class Optax(Update):
 
     factory: Callable[..., Any]
     settings: Any = None
-    fixed: Any = static(())
+    fixed: Any = static(default=())
 
     def __post_init__(self) -> None:
         settings = {**dict(self.fixed), **(self.settings or {})}

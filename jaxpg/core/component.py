@@ -9,7 +9,7 @@ import numpy as np
 T = TypeVar("T")
 
 
-def static(default: Any = dataclasses.MISSING) -> Any:
+def static(*, default: Any = dataclasses.MISSING) -> Any:
     """Mark a field that sets a shape or a Python branch. A new value compiles again."""
     return dataclasses.field(default=default, metadata={"static": True})
 
@@ -52,7 +52,8 @@ def narrow(tree: T) -> T:
 
 
 def _flatten(component: Any) -> tuple[list[Any], Any]:
-    traced, fixed = {}, {}
+    traced: dict[str, Any] = {}
+    fixed: dict[str, Any] = {}
     for field in dataclasses.fields(component):
         value = getattr(component, field.name)
         is_code = isinstance(value, str) or (callable(value) and not isinstance(value, Component))

@@ -52,7 +52,7 @@ class Elimination(Component):
             outgoing = ops.settle(jnp.where(in_column, 0, ops.read(window, place)))
             leaving = jnp.maximum(outgoing[:-1].sum(), 1e-30)
             incoming = ops.settle(ops.read(window.T, place) * ops.settle(1 / leaving))
-            passed_on = window + incoming[:, None] * outgoing
+            passed_on = ops.multiply_add(incoming[:, None], outgoing, window)
             passed_on = jnp.where(in_column, ops.read(columns, step)[:, None], passed_on)
             return jnp.where(in_row, ops.read(rows, step), passed_on)
 
@@ -82,14 +82,14 @@ def plan_elimination(
 
     def flow(source: np.ndarray, target: np.ndarray) -> Float[np.ndarray, "A K n"]:
         pair, target = np.broadcast_arrays(source * actions + action, target)
-        chance = arrays.entries(successors, pair.ravel(), target.ravel()).reshape(pair.shape)
+        chance = arrays.entries(successors, pair.flatten(), target.flatten()).reshape(pair.shape)
         return mdp.discount * chance * present
 
     start = np.broadcast_to(mdp.evaluation[entering], (actions, *entering.shape))
     row = [flow(entering, staying), leaving[entering, action], shortfall[entering, action]]
     return narrow(
         Elimination(
-            entering[:, 0],
+            entering[:, 0],  # type: ignore[arg-type]
             np.concatenate(row, -1) * real,
             np.concatenate([staying, entering], -1),  # type: ignore[arg-type]
             np.concatenate([flow(staying, entering), start], -1) * real,

@@ -13,7 +13,8 @@ from jaxpg.core.ops import lookup
 from jaxpg.core.oracle import FOREVER, Oracle
 from jaxpg.core.policy import Table
 
-Scalar, Vector = Float[Array, ""], Float[Array, "S"]
+Scalar = Float[Array, ""]
+Vector = Float[Array, "S"]
 
 NEGLIGIBLE_TAIL = 1e-6
 REGRET_TOLERANCE = 8e-6
@@ -40,7 +41,9 @@ def truncated_loss(
         return (oracle.evaluation * losses).sum(), losses
 
     if oracle.elimination is None:
-        loss, guess = sweep(*ops.choose(short, (oracle.optimal, horizon + 1), (guess, FOREVER)))
+        loss, guess = sweep(
+            jnp.where(short, oracle.optimal, guess), jnp.where(short, horizon + 1, FOREVER)
+        )
     else:
         loss = ops.when(~short, lambda _: oracle.elimination.loss(policy), jnp.float32(0))  # type: ignore[union-attr]
         loss = ops.when(short, lambda _: sweep(oracle.optimal, short * (horizon + 1))[0], loss)
@@ -164,7 +167,7 @@ def back_up(
         first = costs - level * oracle.leaving + _ahead(oracle, relative)
         change = ops.settle((policy * first).sum(1) - relative)
         left = jnp.maximum(backups - 1, 0)
-        carry = left, start + change, change, *outlook(left, change)
+        carry: tuple[Array, ...] = left, start + change, change, *outlook(left, change)
         _, total, _, middle, _ = lax.while_loop(
             lambda c: ops.widest(c[-1] > tolerance), sweep, carry
         )

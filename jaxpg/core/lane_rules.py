@@ -77,7 +77,7 @@ def by_vmap(eqn: JaxprEqn, lanes: int, *operands: Value) -> Any:
     return jax.vmap(bind, axes, -1)(*(operand.array for operand in operands))
 
 
-def _shape(eqn: JaxprEqn) -> tuple[int, ...]:
+def result_shape(eqn: JaxprEqn) -> tuple[int, ...]:
     return eqn.outvars[0].aval.shape  # type: ignore[attr-defined]
 
 
@@ -86,24 +86,28 @@ def _elementwise(eqn: JaxprEqn, lanes: int, *operands: Value) -> Array:
         scalar = (
             not operand.mapped and not np.ndim(operand.array) and eqn.primitive.name != "select_n"
         )
-        return operand.array if scalar else operand.spread(lanes, _shape(eqn))
+        return operand.array if scalar else operand.spread(lanes, result_shape(eqn))
 
     return eqn.primitive.bind(*map(fit, operands), **eqn.params)
 
 
+def _multiply_add(eqn: JaxprEqn, lanes: int, *operands: Value) -> Array:
+    return ops.multiply_add(*(operand.spread(lanes, result_shape(eqn)) for operand in operands))
+
+
 def _broadcast(eqn: JaxprEqn, lanes: int, operand: Value) -> Array:
-    kept = (*eqn.params["broadcast_dimensions"], len(_shape(eqn)))
-    return lax.broadcast_in_dim(operand.array, (*_shape(eqn), lanes), kept)
+    kept = (*eqn.params["broadcast_dimensions"], len(result_shape(eqn)))
+    return lax.broadcast_in_dim(operand.array, (*result_shape(eqn), lanes), kept)
 
 
 def _reshape(eqn: JaxprEqn, lanes: int, operand: Value) -> Array:
     if eqn.params.get("dimensions") and eqn.primitive.name == "reshape":
         return by_vmap(eqn, lanes, operand)
-    return lax.reshape(operand.array, (*_shape(eqn), lanes))
+    return lax.reshape(operand.array, (*result_shape(eqn), lanes))
 
 
 def _transpose(eqn: JaxprEqn, lanes: int, operand: Value) -> Array:
-    return lax.transpose(operand.array, (*eqn.params["permutation"], len(_shape(eqn))))
+    return lax.transpose(operand.array, (*eqn.params["permutation"], len(result_shape(eqn))))
 
 
 def _slice(eqn: JaxprEqn, lanes: int, operand: Value) -> Array:
@@ -128,7 +132,7 @@ def _dynamic(eqn: JaxprEqn, lanes: int, *operands: Value) -> Array:
         [x.spread(lanes) for x in operands[:count]],
         [x.array for x in operands[count:]],
     )
-    params = {"slice_sizes": (*_shape(eqn), lanes)} if count == 1 else {}
+    params = {"slice_sizes": (*result_shape(eqn), lanes)} if count == 1 else {}
     return eqn.primitive.bind(*arrays, *starts, np.zeros((), starts[0].dtype), **params)
 
 
@@ -195,4 +199,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "transpose": _transpose,
     "jaxpg_accumulate": _accumulate,
     "jaxpg_lookup": _lookup,
+    "jaxpg_multiply_add": _multiply_add,
 }

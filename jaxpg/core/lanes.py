@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal
@@ -21,7 +22,12 @@ from jaxpg.core.lane_rules import RULES, Value
 
 T = TypeVar("T")
 
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+_CALLS = {
+    "jit": "jaxpr",
+    "jaxpg_kernel": "jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
 _KERNEL_SAFE = {
     *RULES,
     *lane_rules.REDUCTIONS,
@@ -31,6 +37,7 @@ _KERNEL_SAFE = {
     "jaxpg_settle",
     "jaxpg_widest",
 }
+_MERGEABLE = {"mul", "div", "sqrt", "square", "integer_pow", "pow", "exp", "log"}
 _KERNEL_SCATTER = 512
 """A kernel adds entries to a table one by one, which pays for no more than this many."""
 
@@ -43,17 +50,16 @@ def lanewise(
     `mapped` is a pytree prefix of `args`: False where all lanes share an argument.
     `kernels` compiles the parts marked by `ops.kernel` whole, and is for CPUs alone.
     """
-    leaves, structure = jax.tree.flatten(args)
-    flags = jax.tree.leaves(jax.tree.broadcast(mapped, args))
-    one_lane = [
-        jax.ShapeDtypeStruct(np.shape(leaf)[: -1 if flag else None], jax.typeof(leaf).dtype)
-        for leaf, flag in zip(leaves, flags, strict=True)
-    ]
-    program, shapes = jax.make_jaxpr(
-        lambda *flat: function(*structure.unflatten(flat)), return_shape=True
-    )(*one_lane)
-    results = _Mapper(lanes, kernels).run(program, list(map(Value, leaves, flags)))
-    return jax.tree.structure(shapes).unflatten([result.spread(lanes) for result in results])
+    flags = jax.tree.broadcast(mapped, args)
+
+    def one_lane(leaf: Any, flag: bool) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(np.shape(leaf)[: -1 if flag else None], jax.typeof(leaf).dtype)
+
+    trace: Any = jax.make_jaxpr
+    program, shapes = trace(function, return_shape=True)(*jax.tree.map(one_lane, args, flags))
+    values = list(map(Value, jax.tree.leaves(args), jax.tree.leaves(flags)))
+    results = _Mapper(lanes, kernels).run(program, values)
+    return jax.tree.unflatten(jax.tree.structure(shapes), [x.spread(lanes) for x in results])
 
 
 def _name(eqn: JaxprEqn) -> str:
@@ -63,8 +69,7 @@ def _name(eqn: JaxprEqn) -> str:
 
 def _callee(eqn: JaxprEqn) -> Any:
     """The program that a call is to be replaced with, if any."""
-    name = _name(eqn)
-    return eqn.params.get("jaxpr" if name == "jaxpg_kernel" else _CALLS.get(name, ""))
+    return eqn.params.get(_CALLS.get(_name(eqn), ""))
 
 
 def _loop_parts(eqn: JaxprEqn, operands: Sequence[T]) -> tuple[list[T], list[T], list[T]]:
@@ -125,10 +130,21 @@ class _Mapper:
             return [Value(lane_rules.accumulate_singly(eqn, self.lanes, *operands), True)]
         if mapped and name in lane_rules.REDUCTIONS and operands[0].array.size:
             return [Value(lane_rules.reduce(eqn, operands[0].array, self.settle), True)]
+        if self.kernels and name == "div" and not isinstance(eqn.invars[1], Literal):
+            # XLA would multiply by the reciprocal of a divisor that it sees to be broadcast.
+            divisor, shape = operands[1], lane_rules.result_shape(eqn)
+            whole = (
+                divisor.spread(self.lanes, shape)
+                if mapped
+                else jnp.broadcast_to(divisor.array, shape)
+            )
+            operands = [operands[0], Value(xla.stored(whole), mapped)]
         if mapped or name == "jaxpg_accumulate":
             mapped, results = True, RULES.get(name, lane_rules.by_vmap)(eqn, self.lanes, *operands)
         else:
             results = eqn.primitive.bind(*(operand.array for operand in operands), **eqn.params)
+        if self.kernels and name in _MERGEABLE:
+            results = xla.rounded(results)
         return [Value(result, mapped) for result in jax.tree.leaves(results)]
 
     def settle(self, array: Any) -> Any:

@@ -1,6 +1,6 @@
 """A sparse matrix to multiply by in compiled code."""
 
-import functools
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,14 +21,18 @@ class Matrix(Component):
     overflow: tuple[Int[Array, "n"], Int[Array, "n"], Float[Array, "n"]] | None
 
     def times(self, vector: Float[Array, "columns"]) -> Float[Array, "rows"]:
-        def part(group: Array | int) -> Float[Array, "rows"]:
+        def add(group: Array | int, total: Any) -> Float[Array, "rows"]:
             columns, weights = ops.read(self.columns, group), ops.read(self.weights, group)
-            terms = (weights[i] * ops.lookup(vector, columns[i]) for i in range(len(columns)))
-            return functools.reduce(jnp.add, terms)
+            for i in range(len(columns)):
+                factors = weights[i], ops.lookup(vector, columns[i])
+                total = (
+                    jnp.multiply(*factors) if total is None else ops.multiply_add(*factors, total)
+                )
+            return total
 
-        product = part(0)
+        product = add(0, None)
         if len(self.columns) > 1:
-            product = ops.loop(1, len(self.columns), lambda i, total: total + part(i), product)
+            product = ops.loop(1, len(self.columns), add, product)
         if self.overflow is None:
             return product
         rows, columns, weights = self.overflow

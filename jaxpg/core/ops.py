@@ -4,12 +4,14 @@ Each is ordinary JAX. `lanes.lanewise` also knows the `jaxpg_` functions by name
 gives them a faster form when it maps them over many runs.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Bool, Float, Int, Shaped
 
@@ -59,7 +61,24 @@ def jaxpg_settle(value: Shaped[Array, "..."]) -> Shaped[Array, "..."]:
     return lax.optimization_barrier(value)
 
 
-lookup, accumulate, widest, settle = jaxpg_lookup, jaxpg_accumulate, jaxpg_widest, jaxpg_settle
+@jax.jit
+def jaxpg_multiply_add(
+    first: Float[Array, "..."], second: Float[Array, "..."], addend: Float[Array, "..."]
+) -> Float[Array, "..."]:
+    """`first * second + addend`, which may be rounded once. Other products round apart."""
+    return first * second + addend
+
+
+def _with_plain_derivative(named: Any) -> Any:
+    """A derivative of a `jaxpg_` function would carry its name, and be taken for it."""
+    function = jax.custom_jvp(named)
+    function.defjvp(functools.partial(jax.jvp, named.__wrapped__))
+    return function
+
+
+lookup, accumulate, widest = jaxpg_lookup, jaxpg_accumulate, jaxpg_widest
+settle = _with_plain_derivative(jaxpg_settle)
+multiply_add = _with_plain_derivative(jaxpg_multiply_add)
 
 
 def exp(x: Float[Array, "..."]) -> Float[Array, "..."]:
@@ -68,11 +87,11 @@ def exp(x: Float[Array, "..."]) -> Float[Array, "..."]:
     XLA's own is a call, which its CPU back end leaves scalar in short loops.
     """
     x = jnp.maximum(x, -88.0)
-    doublings = jnp.floor(x * math.log2(math.e) + 0.5)
-    rest = x - doublings * _LOG_TWO_HEAD - doublings * (math.log(2) - _LOG_TWO_HEAD)
-    series: Any = 1 / math.factorial(7)
-    for power in reversed(range(7)):
-        series = series * rest + 1 / math.factorial(power)
+    doublings = jnp.floor(multiply_add(x, np.float32(math.log2(math.e)), np.float32(0.5)))
+    rest = multiply_add(doublings, np.float32(-_LOG_TWO_HEAD), x)
+    rest = multiply_add(doublings, np.float32(_LOG_TWO_HEAD - math.log(2)), rest)
+    terms: Any = [np.float32(1 / math.factorial(power)) for power in range(7, -1, -1)]
+    series = functools.reduce(lambda total, term: multiply_add(total, rest, term), terms)
     return series * lax.bitcast_convert_type((doublings.astype(jnp.int32) + 127) << 23, jnp.float32)
 
 

@@ -69,7 +69,7 @@ def rollout(
         return time + BLOCK, *ops.loop(0, jnp.minimum(BLOCK, longest - time), step, walker)
 
     start = model.start(stream)
-    first = jnp.int32(0), start, jnp.int32(0), buffer
+    first: tuple[Array, ...] = jnp.int32(0), start, jnp.int32(0), buffer
     _, _, length, slots = ops.kernel(lambda: lax.while_loop(unfinished, block, first))
     length = jnp.where(horizon < len(buffer), jnp.minimum(length, steps), -1)
     return Trajectory(slots, length, start, stream)

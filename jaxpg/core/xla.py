@@ -1,9 +1,10 @@
-"""Two requests to XLA's CPU back end. They change the speed of a program, not its results."""
+"""Requests to XLA's CPU back end, about where it fuses and where it rounds."""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
@@ -32,6 +33,15 @@ def as_one_function(
 def stored(array: Any) -> Any:
     """Stop fusion here. A barrier alone does not: XLA drops barriers before it fuses."""
     return set_xla_metadata(_identity(array), inlineable="false")
+
+
+def rounded(array: Any) -> Any:
+    """Keep XLA from merging the operation that gave `array` with the next one.
+
+    It merges in some tile widths and not in others, which would make a run's last bits depend
+    on its neighbours. A subnormal number is not 0 to the compiler, but is to the running code.
+    """
+    return array + np.finfo(np.float32).smallest_subnormal if array.dtype == np.float32 else array
 
 
 @jax.jit

@@ -45,7 +45,7 @@ class Checkpoint:
             return
         files = dict(self.index["files"])
         merge = len(files) >= MOST_FILES
-        arrays = {}
+        arrays: dict[str, np.ndarray] = {}
         for name, ledger in self.ledgers.items():
             (rows,) = np.nonzero(ledger.columns["update"] >= 0 if merge else ledger.unsaved)
             if len(rows):

@@ -36,7 +36,7 @@ class Plan(NamedTuple):
     """
 
     start: Int[Array, ""]
-    count: Int[Array, ""]
+    used: Int[Array, ""]
     update: Int[Array, "STOPS"]
     episodes: Int[Array, "STOPS"]
     recorded: Bool[Array, "STOPS"]
@@ -102,7 +102,7 @@ def advance(
     shapes = jax.eval_shape(functools.partial(gather, "read"), state, progress.memories)
     blank = jax.tree.map(lambda x: jnp.zeros((STOPS, *x.shape), x.dtype), shapes)
     first = Progress(state, progress.memories), blank
-    progress, readings = ops.loop(0, plan.count, to_stop, first)
+    progress, readings = ops.loop(0, plan.used, to_stop, first)
     return _at_rest(*progress), readings, gather("final", *progress)
 
 
@@ -118,7 +118,7 @@ def _over_tile(function: Any, rest: tuple[bool, ...], kernels: bool) -> Any:
     """Map a function of one run over a tile. `mapped` says which of the learner's leaves vary."""
 
     def on_tile(mapped: tuple[bool, ...], learner: Learner, metrics: Metrics, *args: Any) -> Any:
-        flags = jax.tree.structure(learner).unflatten(mapped), False, *rest
+        flags = jax.tree.unflatten(jax.tree.structure(learner), mapped), False, *rest
         lanes = jax.tree.leaves(args)[0].shape[-1]
         return lanewise(
             function, learner, metrics, *args, lanes=lanes, mapped=flags, kernels=kernels
@@ -135,6 +135,8 @@ def programs(platform: str) -> tuple[Any, Any]:
     compile_ = functools.partial(
         jax.jit, static_argnums=0, compiler_options=CPU_OPTIONS if cpu else None
     )
-    return compile_(_over_tile(begin, (True,), False)), compile_(
-        _over_tile(advance, (True, False), cpu and xla.TESTED)
+    kernels = cpu and xla.TESTED
+    return (
+        compile_(_over_tile(begin, (True,), kernels)),
+        compile_(_over_tile(advance, (True, False), kernels)),
     )

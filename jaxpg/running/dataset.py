@@ -78,7 +78,9 @@ def assemble(outline: dict[str, Any], ledgers: dict[str, Ledger], devices: set[s
     actions, action_places = _union([names[1] for names in outline["names"]])
     runs = len(points) * len(seeds)
     filled, finished = np.zeros((runs, len(record)), bool), np.zeros(runs, bool)
-    arrays = {f"record.{name}": np.zeros(filled.shape, kind) for name, kind in _ALWAYS.items()}
+    arrays: dict[str, np.ndarray] = {
+        f"record.{name}": np.zeros(filled.shape, kind) for name, kind in _ALWAYS.items()
+    }
     arrays["final.policy"] = np.full((runs, len(states), len(actions)), np.nan)
 
     for (name, names), chosen in points.groupby(["ledger", "names"]):

@@ -1,5 +1,6 @@
 """An algorithm's settings as plain data, to store with results and to compare."""
 
+import contextlib
 import dataclasses
 import dis
 import functools
@@ -78,11 +79,9 @@ def _split(value: Any) -> tuple[Any, Mapping[Any, Any]]:
         for name, member in vars(base).items()
         if inspect.isfunction(member) and (name == "__call__" or not name.startswith("__"))
     }
-    has_fields = isinstance(value, Component) or _is_own(type(value))
-    return type(value).__name__, {
-        **(getattr(value, "__dict__", {}) if has_fields else {}),
-        **methods,
-    }
+    if isinstance(value, Component) or (_is_own(type(value)) and hasattr(value, "__dict__")):
+        return type(value).__name__, vars(value) | methods
+    return _literal(value), methods
 
 
 def _is_own(thing: Any) -> bool:
@@ -90,8 +89,10 @@ def _is_own(thing: Any) -> bool:
 
 
 def _function_parts(function: Any) -> dict[str, Any]:
-    cells = (cell.cell_contents for cell in function.__closure__ or ())
-    parts = dict(zip(function.__code__.co_freevars, cells, strict=True))
+    parts = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # a variable that was never assigned
+            parts[name] = cell.cell_contents
     if not _is_own(function):
         return parts
     codes = [function.__code__]
@@ -114,4 +115,4 @@ def _function_parts(function: Any) -> dict[str, Any]:
 
 
 def _literal(constant: Any) -> str:
-    return repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
+    return repr(sorted(map(repr, constant)) if isinstance(constant, set | frozenset) else constant)

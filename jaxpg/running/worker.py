@@ -100,7 +100,7 @@ class Worker:
                 if key not in self._placed:
                     self._placed[key] = jax.device_put(column[0], device)
                 leaves.append(self._placed[key])
-        return jax.tree.structure(group[0]).unflatten(leaves)
+        return jax.tree.unflatten(jax.tree.structure(group[0]), leaves)
 
     def _columns(self, tile: Tile, prefix: str, readings: Readings, stops: Any) -> Columns:
         """Readings as the result has them: in 64 bits, and with logits made probabilities."""

@@ -163,7 +163,7 @@ def almost_sure_rate(
 def _counts(episodes: ArrayLike, delta: float) -> np.ndarray:
     count = np.asarray(episodes, np.float64)
     if not 0 < delta < 1 or not (count >= 0).all():
-        raise ValueError(f"Need 0 < delta < 1 and episodes ≥ 0, not {delta} and {episodes}.")
+        raise ValueError(f"Need 0 < delta < 1 and episodes ≥ 0, not {delta} and {count}.")
     return count
 
 

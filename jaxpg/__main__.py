@@ -1,0 +1,5 @@
+"""`python -m jaxpg`."""
+
+from jaxpg.cli import main
+
+raise SystemExit(main())

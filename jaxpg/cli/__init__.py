@@ -1,0 +1,22 @@
+"""The `jaxpg` command. Only `commands` imports NumPy or JAX, so `--help` answers at once."""
+
+import sys
+from collections.abc import Sequence
+
+from jaxpg.cli.arguments import build_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    arguments = build_parser().parse_args(argv)
+    from jaxpg.cli import commands
+
+    try:
+        getattr(commands, arguments.command)(arguments)
+    except (ValueError, TypeError, OSError, ImportError, RuntimeError) as error:
+        print(f"jaxpg: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("jaxpg: stopped.", file=sys.stderr)
+        return 130
+    return 0

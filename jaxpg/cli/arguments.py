@@ -1,0 +1,87 @@
+"""The command line's grammar."""
+
+import argparse
+import ast
+from pathlib import Path
+from typing import Any
+
+ALGORITHMS = {"auto": "auto_reinforce", "phased": "phased_reinforce", "reinforce": "reinforce"}
+PLOTS = ("average_regret", "regret", "gap", "final_gaps", "sensitivity")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("jaxpg", description="Policy gradients on finite MDPs.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser("run", help="run many seeds, and write the result and its plot")
+    solve = commands.add_parser("solve", help="print the optimal values and policy")
+    plot = commands.add_parser("plot", help="draw a saved result or a checkpoint")
+    settings: dict[str, Any] = {"type": _setting, "action": "append", "default": []}
+
+    for command in (run, solve):
+        command.add_argument(
+            "mdp",
+            help="a built-in environment (garnet, river_swim, four_rooms, ...), a Gymnasium id, "
+            "or a .csv, .tsv or .npz file",
+        )
+        command.add_argument("--discount", type=float, help="needed for a table or a Gymnasium id")
+        command.add_argument(
+            "--with",
+            dest="options",
+            metavar="NAME=VALUE",
+            help="a keyword of the environment or the loader, such as states=50 or terminal=goal",
+            **settings,
+        )
+
+    run.add_argument(
+        "--algorithm",
+        choices=ALGORITHMS,
+        nargs="+",
+        default=["auto"],
+        help="one or more. auto (the default) needs no tuning; phased is Theorem 6; "
+        "reinforce needs --set step_size=...",
+    )
+    run.add_argument(
+        "--set",
+        dest="settings",
+        metavar="NAME=VALUE",
+        help="a keyword of the algorithm. A list is swept: step_constant=0.1,1,10",
+        **settings,
+    )
+    run.add_argument("--episodes", type=float, default=10_000, help="a run (default: 10000)")
+    run.add_argument("--seeds", type=int, default=256, help="how many runs (default: 256)")
+    run.add_argument("--regret", choices=("exact", "sampled"), default="exact")
+    run.add_argument("--checkpoint", metavar="FOLDER", help="save the work there, and resume it")
+    run.add_argument(
+        "--output",
+        type=Path,
+        help="the .nc file to write, with a .png beside it (default: an unused name, result*.nc)",
+    )
+
+    solve.add_argument("--all", action="store_true", help="print every state of a large MDP")
+
+    plot.add_argument("result", type=Path, help="a .nc file or a checkpoint folder")
+    plot.add_argument("--kind", choices=PLOTS, default=PLOTS[0])
+    plot.add_argument(
+        "--by", help="the dimension to colour; for sensitivity, the one on the x axis"
+    )
+    plot.add_argument("--output", type=Path, help="a .png, .pdf or .svg (default: an unused name)")
+    for command in (run, plot):
+        command.add_argument("--force", action="store_true", help="replace --output if it exists")
+    return parser
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} must have the form NAME=VALUE")
+    values = [_literal(part) for part in value.split(",")]
+    return name.replace("-", "_"), values if len(values) > 1 and value != "," else _literal(value)
+
+
+def _literal(text: str) -> Any:
+    """A number, None, True or False; anything else stays text."""
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+    return value if value is None or isinstance(value, int | float) else text

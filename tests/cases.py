@@ -1,0 +1,70 @@
+"""Small MDPs and helpers that several test files use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxpg as pg
+
+ROOT = Path(__file__).parent.parent
+GARNET = pg.envs.garnet(5, 3, 2, discount=0.7, seed=1)
+
+
+def _messy():
+    """Episodes that end, missing actions, two rewards for one move, and rewards of both signs."""
+    rows = [
+        (0, 0, 1, 0.5, -3.0, False),
+        (0, 0, 1, 0.3, 4.0, False),
+        (0, 0, 0, 0.2, 1.0, False),
+        (0, 2, 2, 1.0, -1.0, False),
+        (1, 0, 0, 0.9, 2.0, False),
+        (1, 0, 1, 0.1, 7.0, True),
+        (1, 1, 2, 1.0, 0.5, False),
+        (1, 2, 3, 0.4, 5.0, False),
+        (1, 2, 1, 0.6, -2.0, False),
+        (2, 1, 0, 0.7, 0.0, False),
+        (2, 1, 3, 0.3, -4.0, False),
+    ]
+    return pg.MDP.from_outcomes(
+        *zip(*rows, strict=True), discount=0.7, terminal=[False, False, False, True]
+    )
+
+
+MESSY = _messy()
+
+
+def random_logits(mdp, seed=0):
+    return np.random.default_rng(seed).normal(size=mdp.shape)
+
+
+def play(learner, seed, updates):
+    """The last state and all reports of one run, from the public pure functions."""
+    state = learner.init(pg.seed_key(seed))
+    return jax.lax.scan(lambda state, _: learner.step(state), state, length=updates)
+
+
+def same_runs(first, second):
+    """Every variable is equal bit for bit, at the coordinates of `second`."""
+    first = first.sel({name: second[name] for name in second.dims if name in second.coords})
+    for name in second.data_vars:
+        np.testing.assert_array_equal(first[name].transpose(*second[name].dims), second[name], name)
+
+
+def python(code, **environment):
+    """Start a fresh interpreter that can import these helpers."""
+    environment = os.environ | environment
+    prelude = f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r})\n"
+    return subprocess.Popen(
+        [sys.executable, "-c", prelude + code], env=environment, stdout=subprocess.PIPE, text=True
+    )
+
+
+def output(code, **environment):
+    with python(code, **environment) as process:
+        printed = process.stdout.read()
+    assert process.returncode == 0
+    return printed.strip()

@@ -1,0 +1,138 @@
+"""Grids, dicts of MDPs, diverged runs, devices and clusters."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import psutil
+import pytest
+import xarray as xr
+from cases import GARNET, MESSY, output, same_runs
+
+import jaxpg as pg
+from jaxpg.running import pools
+
+OPTIONS = {"episodes": 30, "seeds": 3}
+RUNS = ["regret", "gap", "steps", "optimal_value"]
+
+
+def test_each_point_is_what_run_gives_alone(tmp_path):
+    mdps = {"a": GARNET, "b": pg.envs.garnet(5, 3, 2, 0.7, seed=2), "c": MESSY}
+    grid = {"step_constant": [None, 0.5, 2], "batch_size": [1, 4], "discount": [0.5, 0.8]}
+    study = pg.sweep(pg.phased_reinforce, mdps, grid=grid, **OPTIONS)
+    assert study.regret.dims == (*grid, "mdp", "seed", "episode")
+    np.testing.assert_array_equal(study.step_constant, [np.nan, 0.5, 2])
+    for place in np.ndindex(study.optimal_value.shape):
+        constant, size, discount, name = (
+            list(v)[i] for v, i in zip([*grid.values(), mdps], place, strict=True)
+        )
+        mdp = mdps[name].replace(discount=discount)
+        alone = pg.run(pg.phased_reinforce(size, constant), mdp, **OPTIONS)
+        point = study.isel(dict(zip(study.optimal_value.dims, place, strict=True)))
+        same_runs(point, alone[[*RUNS, "policy"]])
+    assert study.policy.sel(mdp="c", state=4).isnull().all()
+    study.to_netcdf(tmp_path / "study.nc")
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "study.nc"), study)
+
+
+def test_parts_on_a_grid_are_named():
+    grid = {
+        "estimator": [pg.Reinforce(), pg.ActorCritic(0.5)],
+        "baseline": {"none": None, "mean": "learned"},
+        "step_size": [0.1],
+    }
+    study = pg.sweep(pg.reinforce, GARNET, grid=grid, **OPTIONS)
+    assert study.estimator.values.tolist() == ["Reinforce", "ActorCritic(trace=0.5)"]
+    alone = pg.run(pg.reinforce(0.1, baseline="learned"), GARNET, **OPTIONS)
+    same_runs(study.sel(estimator="Reinforce", baseline="mean", step_size=0.1), alone[RUNS])
+
+
+def test_points_that_differ_only_inside_a_function_are_told_apart():
+    def factory(last):
+        busy = range(last)
+        return pg.reinforce(lambda update: 0.1 * (update < busy.stop))
+
+    gaps = pg.sweep(factory, GARNET, grid={"last": [0, 30]}, **OPTIONS).gap
+    assert (gaps[0, :, -1] == gaps[0, :, 0]).all() and (gaps[1, :, -1] != gaps[1, :, 0]).all()
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"step_size": []}, "needs a list"),
+        ({"step_size": 0.1}, "needs a list"),
+        ({"step_size": [1, 1.0]}, "repeats a value"),
+        ({"seed": [1]}, "cannot be 'seed'"),
+        ({"step_size": range(2000), "horizon": range(2000)}, "4,000,000 points"),
+    ],
+)
+def test_bad_grids_are_refused(grid, message):
+    with pytest.raises(ValueError, match=message):
+        pg.sweep(pg.reinforce, GARNET, grid=grid, **OPTIONS)
+
+
+@pytest.mark.parametrize("regret", ["exact", "sampled"])
+def test_a_diverged_run_is_flagged_and_spoils_no_other(regret):
+    mdp = pg.envs.garnet(12, 3, 2, 0.9)
+    with pytest.warns(RuntimeWarning, match="3 of 6 runs diverged"):
+        study = pg.sweep(
+            pg.reinforce, mdp, grid={"step_size": [0.1, 3e38]}, regret=regret, **OPTIONS
+        )
+    assert study.diverged.values.tolist() == [[False] * 3, [True] * 3]
+    assert study.regret.mean("seed")[1, -1] == study.gap.mean("seed")[1, -1] == np.inf
+    same_runs(study.isel(step_size=0), pg.run(pg.reinforce(0.1), mdp, regret=regret, **OPTIONS))
+
+
+def test_four_devices_are_all_used_and_give_the_same_runs(tmp_path):
+    code = f"""
+import jax, jaxpg as pg
+from cases import GARNET
+from jaxpg.running.worker import Worker
+jax.config.update("jax_num_cpu_devices", 4)
+used, advance = set(), Worker.advance
+def watched(*args):
+    done = advance(*args)
+    used.update(done.tile.progress[0].devices())
+    return done
+Worker.advance = watched
+for seeds in (5, 1001):
+    used.clear()
+    result = pg.run(pg.reinforce(0.1), GARNET, episodes=30, seeds=seeds)
+    result.to_netcdf(f"{tmp_path}/{{seeds}}.nc")
+    print(len(used))
+"""
+    assert output(code, JAX_PLATFORMS="cpu").split() == ["4", "4"]
+    here = pg.run(pg.reinforce(0.1), GARNET, episodes=30, seeds=1001)
+    for seeds in (5, 1001):
+        same_runs(here, xr.load_dataset(tmp_path / f"{seeds}.nc"))
+
+
+def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    options = {"grid": {"step_size": [0.03, 0.1]}, "episodes": 3000, "seeds": 40}
+    options["record"] = range(0, 3001, 50)
+    local, submit, sent = pg.sweep(pg.reinforce, GARNET, **options), pools.cluster_pool, []
+    with (
+        distributed.LocalCluster(
+            2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        ) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        victim = psutil.Process(next(iter(cluster.workers.values())).pid)
+
+        @contextmanager
+        def sabotaged(*args):
+            with submit(*args) as pool:
+
+                def send(tile):
+                    sent.append(pool.submit(tile))
+                    if len(sent) == 5:
+                        victim.kill()
+                    return sent[-1]
+
+                yield pool._replace(submit=send)
+
+        monkeypatch.setattr(pools, "cluster_pool", sabotaged)
+        remote = pg.sweep(pg.reinforce, GARNET, executor=client, checkpoint=tmp_path, **options)
+    assert len(sent) > 5 and not victim.is_running()
+    same_runs(local, remote)
+    same_runs(local, pg.open_checkpoint(tmp_path))
