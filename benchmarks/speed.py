@@ -1,4 +1,4 @@
-"""Print the tables of docs/performance.md: all of them, or the ones named. Run nothing beside it."""
+"""Print the tables of docs/performance.md: all, or those named. Run nothing beside it."""
 
 import argparse
 import os

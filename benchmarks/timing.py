@@ -37,7 +37,7 @@ class Race(NamedTuple):
 
 
 def race(*programs: Program, seconds: float = 0.7, rounds: int = 3, least: int = 32) -> Race:
-    """Give all programs the same episodes, enough to keep the first busy, and let them take turns."""
+    """The programs take turns at the same episodes, enough to keep the first one busy."""
     first_call = [timed(program, least)[0] for program in programs][0]
     episodes = least
     while timed(programs[0], episodes)[0] < seconds * 0.7:

@@ -8,6 +8,7 @@ from cases import MESSY, play, same_runs
 import jaxpg as pg
 
 FEATURES = (np.eye(12, 13) + np.random.default_rng(0).normal(0, 0.05, (12, 13))).reshape(4, 3, 13)
+GENTLE = {"baseline": "learned", "first_phase": 100, "reward_units": "own"}
 
 
 def plain(step_size=0.02, **parts):
@@ -15,8 +16,8 @@ def plain(step_size=0.02, **parts):
 
 
 ALGORITHMS = {
-    "theorem's schedule": pg.phased_reinforce(step_constant=2),
-    "least mix": pg.phased_reinforce(step_constant=2, post_process=pg.LeastMix(0.01)),
+    "theorem's schedule": pg.phased_reinforce(step_constant=1, **GENTLE),
+    "least mix": pg.phased_reinforce(step_constant=1, post_process=pg.LeastMix(0.01), **GENTLE),
     "auto": pg.auto_reinforce(),
     "batch": plain(0.1, batch_size=3, baseline=[0.5, 1, -1, 0]),
     "geometric horizon": plain(horizon=pg.GeometricHorizon(4), regularizer=None),

@@ -70,7 +70,7 @@ def test_a_zero_probability_outcome_is_impossible_at_the_extreme_bits(row):
     assert {*reached.tolist(), *started.tolist()} == {*np.flatnonzero(row)}
 
 
-@pytest.mark.parametrize("actions", [3, 4, 5, 7, 50])
+@pytest.mark.parametrize("actions", [3, 12, 13, 50])
 def test_a_zero_probability_action_is_impossible_at_the_extreme_bits(actions):
     rng = np.random.default_rng(0)
     allowed = np.tile(np.arange(actions) % (actions - 1) > 0, (500, 1))
@@ -80,7 +80,7 @@ def test_a_zero_probability_action_is_impossible_at_the_extreme_bits(actions):
     assert (chosen[:, 0] == 1).all() and (chosen[:, -1] == actions - 2).all()
 
 
-@pytest.mark.parametrize("mdp", [GARNET, pg.envs.garnet(4, 7, 3)], ids=["scanned", "searched"])
+@pytest.mark.parametrize("mdp", [GARNET, pg.envs.garnet(4, 13, 3)], ids=["scanned", "searched"])
 def test_frequencies_match_the_start_the_policy_and_the_model(mdp):
     mdp = mdp.replace(initial=np.arange(mdp.num_states) / np.arange(mdp.num_states).sum())
     table = pg.theory.softmax(mdp, random_logits(mdp))

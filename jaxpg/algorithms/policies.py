@@ -10,6 +10,9 @@ import numpy as np
 from jaxpg.core.component import Component
 from jaxpg.core.policy import Table
 
+FEW_FEATURES = 24
+"""Past this a matrix product is much faster, though its last bits vary with the tile's width."""
+
 
 def _finite(name: str, tree: Any) -> Any:
     tree = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), tree)
@@ -62,6 +65,8 @@ class LogLinear(Policy):
         return jnp.zeros(self.features.shape[-1], jnp.float32)
 
     def logits(self, parameters: Any) -> Table:
+        if len(parameters) <= FEW_FEATURES:
+            return (self.features * parameters).sum(-1)
         return jnp.matmul(self.features, parameters, precision="highest")
 
 

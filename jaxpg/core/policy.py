@@ -12,7 +12,7 @@ from jaxpg.core.ops import lookup
 
 Table = Float[Array, "S A"]
 Thresholds = tuple[Int[Array, "S"], ...] | Float[Array, "A S"]
-SCANNED_ACTIONS = 4
+SCANNED_ACTIONS = 12
 """Up to here every threshold is compared. Past it, a binary search reads fewer."""
 
 
@@ -44,7 +44,8 @@ def thresholds(policy: Table) -> Thresholds:
     actions = policy.shape[1]
     if actions <= SCANNED_ACTIONS:
         *sums, total = itertools.accumulate(policy[:, action] for action in range(actions))
-        return tuple(_ordinal(jnp.where(below < total, below / total, 1)) for below in sums)
+        total = ops.settle(total)
+        return tuple(_ordinal(jnp.where(below < total, below, 1)) for below in sums)
 
     def add_row(action: Array, sums: Table) -> Table:
         return ops.write(sums, action, ops.read(sums, action - 1) + ops.read(sums, action))
@@ -60,11 +61,12 @@ def sample_action(
         passed = (_ordinal(draw) >= lookup(column, state) for column in table)
         return functools.reduce(jnp.add, passed, jnp.zeros_like(state))
     (actions, states), flat = table.shape, table.ravel()
-    draw *= lookup(flat, (actions - 1) * states + state)  # it stays below this total
+    draw = ops.settle(draw * lookup(flat, (actions - 1) * states + state))  # below the total
     action, remaining = jnp.zeros_like(state), actions
     while remaining > 1:
         half = remaining // 2
-        action += half * (draw >= lookup(flat, (action + half - 1) * states + state))
+        passed = draw >= lookup(flat, (action + half - 1) * states + state)
+        action = ops.settle(action + half * passed)
         remaining -= half
     return action
 
