@@ -69,7 +69,7 @@ def latency() -> None:
 
 
 def scaled(points: int, seeds: int, episodes: int) -> tuple[float, float, float]:
-    grid(points, min(seeds, 1000), mdp := pg.envs.garnet())(1)
+    grid(points, seeds, mdp := pg.envs.garnet())(1)
     values = {"step_constant": np.linspace(0.5, 1.5, points)}
     seconds, result = timing.timed(
         lambda: pg.sweep(pg.phased_reinforce, mdp, grid=values, episodes=episodes, seeds=seeds)

@@ -35,11 +35,11 @@ FUNCTIONS = [
 
 
 @pytest.mark.parametrize("function", FUNCTIONS)
-@pytest.mark.parametrize(("lanes", "kernels"), [(1, True), (9, True), (9, False)])
+@pytest.mark.parametrize(("lanes", "kernels"), [(1, 16), (9, 16), (9, 512), (9, 0)])
 def test_lanewise_gives_what_vmap_gives(function, lanes, kernels):
     x = np.random.default_rng(0).normal(size=(3, 29, lanes)).astype(np.float32)
     n = np.arange(lanes, dtype=np.int32)[::-1] % 5 + 1
-    kernels &= xla.TESTED and jax.default_backend() == "cpu"
+    kernels *= xla.TESTED and jax.default_backend() == "cpu"
     found = jax.jit(lambda *args: pg.lanewise(function, *args, lanes=lanes, kernels=kernels))(x, n)
     expected = jax.vmap(function, -1, -1)(x, n)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5), found, expected)

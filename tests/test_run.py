@@ -142,7 +142,7 @@ def test_the_chunk_lowers_for_accelerators(platform, mdp, regret):
 def test_the_accelerators_program_gives_the_same_runs(monkeypatch):
     expected = pg.run(LEARNING, MESSY, episodes=30, seeds=5)
     plain = chunk.programs("cuda")
-    monkeypatch.setattr(chunk, "programs", lambda _: plain)
+    monkeypatch.setattr(chunk, "programs", lambda *_: plain)
     xr.testing.assert_allclose(pg.run(LEARNING, MESSY, episodes=30, seeds=5), expected, rtol=1e-5)
 
 

@@ -77,8 +77,8 @@ def auto_reinforce(batch_size: int = 1, horizon: Any = None, **parts: Any) -> Al
     The rewards' scale and offset do not matter to it. The paper's guarantee does not cover it.
     """
     chosen = {
-        "step_size": 1.2,
-        "baseline": LearnedBaseline(rate=0.05),
+        "step_size": 0.9,
+        "baseline": LearnedBaseline(rate=0.08),
         "update": SelfScaling(),
         "regularizer": None,
         "reward_units": "standard",  # for float32's sake: the steps are the same in any units

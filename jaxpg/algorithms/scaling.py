@@ -12,7 +12,7 @@ from jaxpg.core.ops import settle
 from jaxpg.core.policy import Table
 from jaxpg.model import checks
 
-OWN_SHARE = 0.8
+OWN_SHARE = 0.75
 """How much of a pair's scale is its own; the rest is its state's."""
 
 
@@ -40,11 +40,11 @@ class SelfScaling(Update):
             as the number of updates to the power -3/4.
     """
 
-    fading: Any = 0.005
-    floor: Any = 0.3
-    tries: Any = 30.0
-    patience: Any = 500.0
-    pull: Any = 0.004
+    fading: Any = 0.002
+    floor: Any = 0.25
+    tries: Any = 16.0
+    patience: Any = 550.0
+    pull: Any = 0.002
 
     def __post_init__(self) -> None:
         for name, value in list(vars(self).items()):
@@ -71,7 +71,7 @@ class SelfScaling(Update):
         scale = jnp.sqrt(OWN_SHARE * energy + settle(shared + 1e-30))
 
         fewest = settle(jnp.where(known & model.available, memory.tries, updates).min(1)).min()
-        ready = jnp.minimum((fewest / self.tries) ** 2 + (updates / self.patience) ** 2, 1)
+        ready = jnp.minimum((fewest / self.tries) ** 4 + (updates / self.patience) ** 4, 1)
         pull = settle(self.pull * (1 + updates / 100) ** -0.75)
         direction = settle(ready) * gradient / scale + pull * (model.uniform - context.policy)
         return direction, Scales(energy, memory.tries + (tally.visits > 0), surprise)

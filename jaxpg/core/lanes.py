@@ -38,17 +38,16 @@ _KERNEL_SAFE = {
     "jaxpg_widest",
 }
 _MERGEABLE = {"mul", "div", "sqrt", "square", "integer_pow", "pow", "exp", "log"}
-_KERNEL_SCATTER = 512
-"""A kernel adds entries to a table one by one, which pays for no more than this many."""
 
 
 def lanewise(
-    function: Callable[..., T], *args: Any, lanes: int, mapped: Any = True, kernels: bool = False
+    function: Callable[..., T], *args: Any, lanes: int, mapped: Any = True, kernels: int = 0
 ) -> T:
     """Map `function` over the last axis of `args`. Every output gets that axis.
 
     `mapped` is a pytree prefix of `args`: False where all lanes share an argument.
-    `kernels` compiles the parts marked by `ops.kernel` whole, and is for CPUs alone.
+    `kernels` is for CPUs alone. If it is not 0, the parts marked by `ops.kernel` are compiled
+    whole, unless they add more than this many entries to a table at once.
     """
     flags = jax.tree.broadcast(mapped, args)
 
@@ -95,7 +94,7 @@ def _updated_in_place(program: Any) -> list[bool]:
 @dataclass(frozen=True)
 class _Mapper:
     lanes: int
-    kernels: bool
+    kernels: int
     inside_kernel: bool = False
     known: dict[Any, list[bool]] = field(default_factory=dict)
 
@@ -171,7 +170,7 @@ class _Mapper:
         return list(map(Value, lax.while_loop(test, body, arrays(carry)), flags))
 
     def kernel(self, program: Any, operands: list[Value]) -> list[Value]:
-        whole = self.kernels and self.fits_kernel(program)
+        whole = bool(self.kernels) and self.fits_kernel(program)
         mapper, flags = replace(self, inside_kernel=whole), [x.mapped for x in operands]
         if self.kernels and not whole:
             return self.run(program, operands)
@@ -194,7 +193,7 @@ class _Mapper:
                 return self.fits_kernel(_callee(eqn))
             if _name(eqn) == "jaxpg_accumulate":
                 index = eqn.invars[1].aval.shape  # type: ignore[attr-defined]
-                return math.prod(index) * self.lanes <= _KERNEL_SCATTER
+                return math.prod(index) * self.lanes <= self.kernels
             return _name(eqn) in _KERNEL_SAFE
 
         return all(map(fits, program.jaxpr.eqns))

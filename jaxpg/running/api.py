@@ -66,7 +66,8 @@ def sweep(
         outline = dataset.outline(request, groups)
         if store:
             store.save(outline=outline, study=identity.study_of(request, store.index["study"]))
-        worker = Worker([group.learners for group in groups], request.metrics, bool(store))
+        learners = [group.learners for group in groups]
+        worker = Worker(learners, request.metrics, bool(store), executor is not None)
         pool = (
             pools.local_pool(worker) if executor is None else pools.cluster_pool(worker, executor)
         )

@@ -17,6 +17,9 @@ STOPS = 16
 """The most stops in one chunk."""
 CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 2}
 """At level 3, LLVM unrolls the loop over 16 or 32 lanes instead of vectorising it."""
+LOCAL_SCATTER, CLUSTER_SCATTER = 512, 8192
+"""The most entries that a kernel adds one by one. XLA's own scatter is faster past 512, but
+leaves the loop to its thread pool, whose spinning slows other workers on the same cores."""
 
 Metrics = dict[str, Metric]
 
@@ -114,7 +117,7 @@ def _at_rest(state: State, memories: dict[str, Any]) -> Progress:
     return Progress(state._replace(update=None, buffer=None), memories)  # type: ignore[arg-type]
 
 
-def _over_tile(function: Any, rest: tuple[bool, ...], kernels: bool) -> Any:
+def _over_tile(function: Any, rest: tuple[bool, ...], kernels: int) -> Any:
     """Map a function of one run over a tile. `mapped` says which of the learner's leaves vary."""
 
     def on_tile(mapped: tuple[bool, ...], learner: Learner, metrics: Metrics, *args: Any) -> Any:
@@ -129,13 +132,13 @@ def _over_tile(function: Any, rest: tuple[bool, ...], kernels: bool) -> Any:
 
 
 @functools.cache
-def programs(platform: str) -> tuple[Any, Any]:
+def programs(platform: str, on_cluster: bool = False) -> tuple[Any, Any]:
     """`begin` and `advance` for a tile, with its runs along the last axis of every array."""
     cpu = platform == "cpu"
     compile_ = functools.partial(
         jax.jit, static_argnums=0, compiler_options=CPU_OPTIONS if cpu else None
     )
-    kernels = cpu and xla.TESTED
+    kernels = (CLUSTER_SCATTER if on_cluster else LOCAL_SCATTER) * (cpu and xla.TESTED)
     return (
         compile_(_over_tile(begin, (True,), kernels)),
         compile_(_over_tile(advance, (True, False), kernels)),

@@ -1,5 +1,6 @@
 """The host loop: keep the pool busy with chunks, collect what they record, and save."""
 
+import builtins
 import itertools
 import sys
 import threading
@@ -36,7 +37,7 @@ class Driver:
     def run(self, progress: bool | None) -> None:
         """Compute everything, with a progress bar if `progress` says so or a person is watching."""
         if progress is None:
-            progress = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+            progress = hasattr(builtins, "__IPYTHON__") or bool(sys.stderr and sys.stderr.isatty())
         options = {"unit": " episodes", "unit_scale": True, "disable": not progress}
         with (
             tqdm(total=self.total, initial=self.played, **options) as bar,

@@ -164,7 +164,7 @@ def tile_width(
     """How many runs a tile should hold, on this device, for cohorts of these sizes."""
     pairs, size = learner.model.available.size, learner.batch_size
     own = sum(x.nbytes for x, flag in zip(jax.tree.leaves(learner), mapped, strict=True) if flag)
-    busy = 4 * (8 * pairs + size * (pairs + 256))
+    busy = own + 4 * (8 * pairs + size * (pairs + 256))
     memory = own + 4 * (48 * pairs + size * (4 * pairs + 2 * learner.capacity))
     if device.platform != "cpu":
         room = device.memory // 4

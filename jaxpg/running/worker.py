@@ -39,6 +39,7 @@ class Worker:
     metrics: chunk.Metrics
     keep_state: bool
     """Whether the state is wanted after every chunk, as it is for checkpoints."""
+    on_cluster: bool
     _placed: dict[Any, Any] = field(default_factory=dict)
     _compiled: dict[Any, Any] = field(default_factory=dict)
 
@@ -47,7 +48,7 @@ class Worker:
         devices = jax.local_devices()
         device = devices[tile.device % len(devices)]
         first = self.groups[tile.group][tile.members[0]]
-        begin, advance = chunk.programs(device.platform)
+        begin, advance = chunk.programs(device.platform, self.on_cluster)
         arguments = tile.mapped, self._learner(tile, device), self.metrics
         keys = jax.device_put(seed_key(tile.seeds).T, device)
         updates = max(1, int(seconds * (tile.pace or _first_pace(first, len(tile.seeds)))))
