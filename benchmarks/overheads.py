@@ -40,10 +40,10 @@ def orchestration() -> None:
             "100 MDPs × 4 seeds": timing.program(ALGORITHM, many, 4),
             "with a checkpoint": checkpointed,
         }.items():
-            timing.row(name, shape, timing.race(plain, other, seconds=2).spread())
+            timing.row(name, shape, timing.race(plain, other, seconds=1.2).spread())
         with LocalCluster(2, **local) as cluster, Client(cluster) as client:
             remote = timing.program(ALGORITHM, mdp, 400, executor=client)
-            timing.row("two Dask workers", shape, timing.race(plain, remote, seconds=5).spread())
+            timing.row("two Dask workers", shape, timing.race(plain, remote, seconds=3).spread())
 
 
 def latency() -> None:

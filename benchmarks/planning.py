@@ -1,7 +1,4 @@
-"""Time `solve` beside QuantEcon, and the building and loading of large models.
-
-    python benchmarks/planning.py              # everything
-    python benchmarks/planning.py dense scale  # the rows whose names hold these words
+"""`solve` beside QuantEcon, and the building and loading of large models.
 
 QuantEcon gets each model in the forms that it accepts (product, and sparse pairs), and its
 fastest method that reaches `ACCURACY` is the rival. Each time is the best of several, without
@@ -9,10 +6,6 @@ Numba's compilation. Both solvers start from a built model. Building an `MDP` va
 probability, which QuantEcon does not, so the table gives that time too.
 """
 
-import argparse
-import multiprocessing
-import resource
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -22,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import timing
 from jaxtyping import Float
 from scipy import sparse
 
@@ -94,35 +88,27 @@ def error_of(values: Float[np.ndarray, "S"], reference: Float[np.ndarray, "S"]) 
     return abs(values[: len(reference)] - reference).max() / abs(reference).max()
 
 
-def compare(name: str, mdp: pg.MDP) -> str:
-    """One row of the table."""
-    values = pg.solve(mdp).values
-    rival, method, error = min(
-        (best_time(solve), method, error)
-        for method, solve in rivals(mdp, abs(values).max())
-        if (error := error_of(solve().v, values)) <= 2 * ACCURACY
-    )
-    ours, build = best_time(partial(pg.solve, mdp)), best_time(mdp.replace, budget=0)
-    times = " | ".join(f"{1e3 * seconds:.3g}" for seconds in (build, rival, ours))
-    return f"| {name} | {method} | {error:.0e} | {times} | {rival / ours:.2f} |"
+def against_quantecon() -> None:
+    timing.header("model", "QuantEcon's fastest", "its ms", "`solve`, ms", "ratio", "building, ms")
+    for name, make in MODELS.items():
+        values = pg.solve(mdp := make()).values
+        rival, method = min(
+            (best_time(solve), method)
+            for method, solve in rivals(mdp, abs(values).max())
+            if error_of(solve().v, values) <= 2 * ACCURACY
+        )
+        ours, build = best_time(partial(pg.solve, mdp)), best_time(mdp.replace, budget=0)
+        times = (
+            f"{1e3 * rival:.3g}",
+            f"{1e3 * ours:.3g}",
+            f"{rival / ours:.2f}",
+            f"{1e3 * build:.3g}",
+        )
+        timing.row(name, method, *times)
 
 
 def build_and_solve() -> None:
-    start = time.perf_counter()
     pg.solve(pg.envs.garnet(100_000, 10, 5, 0.99))
-    report("Build and solve 100,000 states × 10 actions × 5 outcomes", start)
-
-
-def load_table(path: Path, label: str) -> None:
-    start = time.perf_counter()
-    pg.load_mdp(path, discount=0.9)
-    report(f"Load a million rows, {label}", start)
-
-
-def report(job: str, start: float) -> None:
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    print(f"| {job} | {time.perf_counter() - start:.2f} | {peak / 1e9:.2f} |", flush=True)
 
 
 def write_tables(numbered: Path, named: Path) -> None:
@@ -133,40 +119,18 @@ def write_tables(numbered: Path, named: Path) -> None:
     table.to_csv(named, index=False, sep=";", decimal=",")
 
 
-def alone(job: Callable[..., None], *arguments: Any) -> None:
-    """Run a job in a new process, so that the peak memory is its own."""
-    process = multiprocessing.get_context("spawn").Process(target=job, args=arguments)
-    process.start()
-    process.join()
-    if process.exitcode:
-        sys.exit(f"{job.__name__} failed.")
+def cost(job: Callable[[], Any]) -> tuple[float, float]:
+    return timing.timed(job)[0], timing.peak_gigabytes()
 
 
-def scale() -> None:
-    print("| job | seconds | peak GB |\n| --- | --- | --- |", flush=True)
-    alone(build_and_solve)
+def large_models() -> None:
+    timing.header("large models", "seconds", "peak GB")
     with tempfile.TemporaryDirectory() as folder:
         numbered, named = Path(folder, "numbered.csv"), Path(folder, "named.csv")
-        alone(write_tables, numbered, named)
-        alone(load_table, numbered, "numbered states")
-        alone(load_table, named, "named states, semicolons and decimal commas")
-    print()
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("words", nargs="*", help="'scale', or parts of the models' names")
-    words = parser.parse_args().words
-    if not words or "scale" in words:
-        scale()  # first, because a new process starts from its parent's peak memory
-    if names := [name for name in MODELS if any(word in name for word in words or [""])]:
-        print(
-            "| model | QuantEcon's fastest | values differ by | MDP built, ms "
-            "| QuantEcon, ms | solve, ms | QuantEcon / solve |\n" + "| --- " * 7 + "|"
-        )
-        for name in names:
-            print(compare(name, MODELS[name]()), flush=True)
-
-
-if __name__ == "__main__":
-    main()
+        timing.isolated(write_tables, numbered, named)
+        for name, job in {
+            "build and solve 100,000 states × 10 actions × 5 outcomes": build_and_solve,
+            "load a million rows": partial(pg.load_mdp, numbered, 0.9),
+            "the same, with names, semicolons and decimal commas": partial(pg.load_mdp, named, 0.9),
+        }.items():
+            timing.row(name, *(f"{figure:.2f}" for figure in timing.isolated(cost, job)))

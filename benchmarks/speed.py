@@ -6,6 +6,7 @@ import platform
 
 import methods
 import overheads
+import planning
 import timing
 import workloads
 
@@ -19,6 +20,8 @@ SECTIONS = {
     "orchestration": lambda: timing.isolated(overheads.orchestration),
     "latency": lambda: timing.isolated(overheads.latency),
     "scale": overheads.scale,
+    "solve": lambda: timing.isolated(planning.against_quantecon),
+    "models": planning.large_models,
 }
 
 

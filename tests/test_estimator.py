@@ -30,6 +30,16 @@ def test_the_estimate_is_the_gradient_of_its_surrogate(mdp, horizon, last):
     np.testing.assert_allclose(found, jax.grad(surrogate)(logits), atol=1e-4)
 
 
+def test_tables_of_the_wrong_shape_are_refused():
+    model, stream = pg.build_model(GARNET), pg.Stream(pg.seed_key(0), 0)
+    table, buffer = jnp.full((5, 3), 1 / 3), pg.trajectory_buffer(9)
+    trajectory = pg.rollout(model, pg.thresholds(table), stream, 9, buffer)
+    with pytest.raises(AssertionError, match="shape"):
+        pg.rollout(model, pg.thresholds(table[:4]), stream, 9, buffer)
+    with pytest.raises(AssertionError, match="shape"):
+        pg.estimate(pg.Reinforce(), model, table, trajectory, pg.Window(0, 4, 9), jnp.zeros(4))
+
+
 def all_trajectories(mdp, policy, state, steps):
     """The chance and the (state, action, reward) list of each."""
     if not steps:

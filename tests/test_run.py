@@ -147,13 +147,13 @@ def test_the_accelerators_program_gives_the_same_runs(monkeypatch):
 
 
 def test_an_accelerators_tiles_are_wide_and_fit_its_memory():
-    learner = LEARNING.prepare(GARNET).replace(capacity=512)
+    learner = LEARNING.prepare(pg.envs.garnet())
     shared = (False,) * len(jax.tree.leaves(learner))
     small, large = (
         tiles.tile_width(learner, shared, [10**7], 1, tiles.Hardware("gpu", memory))
         for memory in (2**30, 2**36)
     )
-    assert 2**14 < small < 2**30 / (4 * 512) and large == 10**6
+    assert 2**14 < small < 2**30 / (4 * 512) and 10**5 < large <= 2**20
 
 
 def test_seeds_and_counts_come_in_many_forms():

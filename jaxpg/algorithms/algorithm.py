@@ -20,6 +20,7 @@ from jaxpg.algorithms.updates import Update, update_rule
 from jaxpg.core import oracle
 from jaxpg.core.component import Component, narrow, static
 from jaxpg.core.dynamics import build_model
+from jaxpg.core.rollout import BLOCK
 from jaxpg.model import checks
 from jaxpg.model.mdp import MDP
 
@@ -120,9 +121,6 @@ class Algorithm(Component):
         horizon = horizon.prepare(mdp.discount, truncation)
         longest = self.estimator.longest(horizon.longest(), mdp.discount)
         horizons.check_length(longest, "This horizon rule and estimator")
-        # Generous buffers let one program serve every discount up to 0.99. On a CPU the
-        # unused part is never read; on an accelerator, with far more lanes, it must be small.
-        least = 8192 if jax.default_backend() == "cpu" else 512
         tables = built(oracle.build_oracle, mdp).oracle
         if occupancy or self.estimator.needs_occupancy or self.update.needs_occupancy:
             tables = tables.replace(backward=built(oracle.backward_matrix, mdp))
@@ -137,7 +135,7 @@ class Algorithm(Component):
                 self.post_process,
                 truncation=horizons.as_fraction(truncation).as_integer_ratio(),
                 batch_size=self.batch_size,
-                capacity=max(least, 1 << longest.bit_length()),
+                capacity=max(BLOCK, 1 << longest.bit_length()),
             )
         )
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
@@ -29,6 +30,7 @@ def mix_uniform(logits: Table, available: Bool[Array, "S A"], share: Float[Array
 @jax.jit
 def post_process(logits: Table, available: Bool[Array, "S A"], floor: Any) -> Table:
     """The example of section 3.1: π̂ = ε + (1 - Aε)π, with A the state's available actions."""
+    chex.assert_equal_shape([logits, available])
     return mix_uniform(logits, available, available.sum(1, keepdims=True) * floor)
 
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -104,4 +105,7 @@ def estimate(
     baseline: Float[Array, "S"] | None = None,
 ) -> Table:
     """One trajectory's estimate of ∇F in the logits. For `Reinforce()`, the first term of (9)."""
+    chex.assert_shape(policy, model.available.shape)
+    if baseline is not None:
+        chex.assert_shape(baseline, (model.num_states,))
     return score(tally(estimator, model, trajectory, window, baseline).advantages, policy)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -45,6 +46,8 @@ def rollout(
 
     The time taken follows the steps used, not the horizon or the buffer's capacity.
     """
+    chex.assert_tree_shape_suffix(table, (model.num_states,))
+    chex.assert_is_divisible(len(buffer), BLOCK)
     ended, steps = model.num_states, jnp.minimum(horizon + 1, len(buffer))
     longest = ops.widest(steps)
 

@@ -137,9 +137,13 @@ class Group:
 def make_groups(request: Request, ledgers: dict[str, Ledger]) -> list[Group]:
     """Prepare every point, and gather those whose learners have one structure and shapes."""
     occupancy = any(metric.needs_occupancy for metric in request.metrics.values())
+    # Generous buffers let one program serve every discount up to 0.99. On a CPU the unused part
+    # is never read; on an accelerator, with far more lanes, it must be small.
+    least = 8192 if jax.default_backend() == "cpu" else 512
     alike: dict[Any, dict[int, Learner]] = defaultdict(dict)
     for point in request.points:
         learner = point.algorithm.prepare(point.mdp, occupancy=occupancy)
+        learner = learner.replace(capacity=max(least, learner.capacity))
         leaves, structure = jax.tree.flatten(learner)
         alike[structure, *((leaf.shape, leaf.dtype) for leaf in leaves)][point.identity] = learner
     return [Group(request, learners, ledgers) for learners in alike.values()]
