@@ -77,7 +77,8 @@ def test_files_stay_few(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"mdp": GARNET.replace(discount=0.6)}, "the MDP"),
+        ({"mdp": GARNET.replace(discount=0.6)}, "discount was 0.7 and is now 0.6"),
+        ({"mdp": pg.envs.garnet(5, 3, 2, 0.7, seed=2)}, "the MDP"),
         ({"regret": "sampled"}, "regret was 'exact' and is now 'sampled'"),
         ({"factory": lambda **k: pg.phased_reinforce(2, **k)}, "batch_size was 1 and is now 2"),
         ({"factory": lambda **k: pg.phased_reinforce(2, **k), "constants": [7]}, "batch_size"),

@@ -51,6 +51,12 @@ def test_solve_prints_values_and_actions(jaxpg):
     assert words[-6:] == ["home", "2.0", "go", "goal", "0.0", "(terminal)"]
     pytest.importorskip("gymnasium")
     assert "Optimal value 0.542026" in jaxpg("solve FrozenLake-v1 --discount 0.99")
+    assert "Optimal value 0.414640" in jaxpg(
+        "solve FrozenLake-v1 --discount 0.99 --with map_name=8x8"
+    )
+    assert "Optimal value 0.031250" in jaxpg(
+        "solve FrozenLake-v1 --discount 0.5 --with is_slippery=false"
+    )
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,21 @@ def test_each_point_is_what_run_gives_alone(tmp_path):
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "study.nc"), study)
 
 
+def test_a_results_policy_is_evaluated_by_name():
+    mdps = {name: GARNET.replace(state_names=list(name)) for name in ("abcde", "edcbz")}
+    result = pg.run(pg.reinforce(1), mdps, **OPTIONS).sel(mdp="edcbz", seed=0)
+    gap = result.optimal_value - pg.evaluate(mdps["edcbz"], result.policy).value
+    assert gap == pytest.approx(result.gap[-1].item(), abs=1e-5)
+
+
+def test_panels_give_each_mdp_its_own_axes_and_share_a_legend():
+    mdps = {"a": GARNET, "b": pg.envs.garnet(5, 3, 2, 0.7, seed=2)}
+    study = pg.sweep(pg.reinforce, mdps, grid={"step_size": [0.1, 1]}, **OPTIONS)
+    first, second = pg.plot.panels(pg.plot.gap, study)
+    assert second.get_title() == "b" and first.get_legend() and not second.get_legend()
+    assert second.lines[0].get_ydata()[-1] == pytest.approx(study.gap[0, 1, :, -1].mean().item())
+
+
 def test_parts_on_a_grid_are_named():
     grid = {
         "estimator": [pg.Reinforce(), pg.ActorCritic(0.5)],

@@ -30,11 +30,11 @@ def scored_steps(horizon: Any, numerator: Any, denominator: Any) -> Any:
 
 def theorem_horizon(step: Any, discount: float, truncation: float = 0.5) -> Any:
     """Equation (10) at step k of a phase, rounded up. On the host, for a number or an array."""
-    if not 0 <= discount < 1 or not 0 < as_fraction(truncation) < 1:
-        raise ValueError(
-            f"Equation (10) needs a discount below 1 and a truncation between 0 and 1, not "
-            f"{discount} and {truncation}. State a horizon instead, such as horizon=200."
-        )
+    remedy = "State a horizon instead, such as horizon=200."
+    if not 0 <= discount < 1:
+        raise ValueError(f"The default horizon, equation (10), needs a discount below 1. {remedy}")
+    if not 0 < as_fraction(truncation) < 1:
+        raise ValueError(f"Equation (10) needs 0 < truncation < 1, not {truncation}. {remedy}")
     step = np.asarray(step)
     if discount == 0:
         return np.zeros_like(step, np.int64)[()]

@@ -1,5 +1,6 @@
 """The algorithms that have names. Each also takes the keywords of `Algorithm`."""
 
+import dataclasses
 from typing import Any
 
 from jaxpg.algorithms.algorithm import Algorithm
@@ -87,6 +88,12 @@ def auto_reinforce(batch_size: int = 1, horizon: Any = None, **parts: Any) -> Al
 
 
 def _with_policy(parts: dict[str, Any], initial_logits: Any) -> dict[str, Any]:
+    known = {field.name for field in dataclasses.fields(Algorithm)} - {"schedule"}  # type: ignore[arg-type]
+    if unknown := parts.keys() - known:
+        raise TypeError(
+            f"This algorithm has no setting {min(unknown)!r}. Beside its own keywords, it takes "
+            f"{', '.join(sorted(known))}."
+        )
     if "policy" in parts and initial_logits is not None:
         raise ValueError("Give initial_logits or policy, not both: a policy has its own start.")
     return {"policy": Tabular(initial_logits)} | parts

@@ -17,6 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"jaxpg: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("jaxpg: stopped.", file=sys.stderr)
+        kept = " The same command resumes from the checkpoint." * bool(
+            vars(arguments).get("checkpoint")
+        )
+        print(f"jaxpg: stopped.{kept}", file=sys.stderr)
         return 130
     return 0

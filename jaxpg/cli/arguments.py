@@ -81,7 +81,7 @@ def _setting(text: str) -> tuple[str, Any]:
 def _literal(text: str) -> Any:
     """A number, None, True or False; anything else stays text."""
     try:
-        value = ast.literal_eval(text)
+        value = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
     except (ValueError, SyntaxError):
         return text
     return value if value is None or isinstance(value, int | float) else text

@@ -26,7 +26,11 @@ def run(arguments: Namespace) -> None:
         others = known - {*inspect.signature(algorithm).parameters}
         return algorithm(**{k: v for k, v in (settings | point).items() if k not in others})
 
-    print(mdp)
+    if "reinforce" in presets and "step_size" not in settings:
+        raise ValueError("reinforce needs a step size, such as --set step_size=0.01.")
+    names = " and ".join(preset.__name__ for preset in presets.values())
+    title = f"{names} on {Path(arguments.mdp).name}"
+    print(title, mdp, sep="\n")
     options = {k: getattr(arguments, k) for k in ("episodes", "seeds", "regret", "checkpoint")}
     started = time.perf_counter()
     result = pg.sweep(factory, mdp, grid=grid, **options)
@@ -36,7 +40,7 @@ def run(arguments: Namespace) -> None:
     print(f"Optimal value {result.optimal_value.max():.6g}; first gap {first_gap:.4g}.")
     print(f"{int(result.steps.isel(episode=-1).sum()):,} steps in {seconds:.1f} s.")
     print(pg.stats.summary(result, digits=3).to_string(index=bool(grid)))
-    _regret_and_gap(result).savefig(picture, dpi=150)
+    _regret_and_gap(result, title).savefig(picture, dpi=150)
     print(f"Wrote {data} and {picture}.")
 
 
@@ -62,14 +66,21 @@ def plot(arguments: Namespace) -> None:
         raise ValueError(f"{source} is not a jaxpg result: it has no regret and gap.")
     if arguments.kind == "sensitivity" and not arguments.by:
         raise ValueError("A sensitivity plot needs its setting, such as --by step_size.")
-    getattr(pg.plot, arguments.kind)(result, arguments.by).figure.savefig(picture, dpi=200)
+    draw = getattr(pg.plot, arguments.kind)
+    if result.sizes.get("mdp", 1) > 1 and arguments.by != "mdp":
+        ax = pg.plot.panels(draw, result, arguments.by)[0]
+    else:
+        ax = draw(result, arguments.by)
+    figure: Any = ax.figure
+    figure.savefig(picture, dpi=200)
     print(f"Wrote {picture}.")
 
 
-def _regret_and_gap(result: Any) -> Any:
+def _regret_and_gap(result: Any, title: str) -> Any:
     from matplotlib.figure import Figure
 
     figure = Figure((8, 3.2), layout="constrained")
+    figure.suptitle(title, parse_math=False)
     left, right = figure.subplots(1, 2)
     pg.plot.regret(result, ax=left)
     pg.plot.gap(result, ax=right)
@@ -104,6 +115,8 @@ def _outputs(arguments: Namespace, stem: str, *suffixes: str) -> list[Path]:
         stems = (f"{stem}-{n}" if n > 1 else stem for n in itertools.count(1))
         choices = ([Path(name + suffix) for suffix in suffixes] for name in stems)
         return next(paths for paths in choices if not any(map(Path.exists, paths)))
+    if arguments.output.suffix in {".png", ".pdf", ".svg"} - {suffixes[0]}:
+        raise ValueError("--output names the .nc result. Use jaxpg plot for other pictures.")
     base = str(arguments.output).removesuffix(suffixes[0])
     paths = [Path(base + suffix) for suffix in suffixes]
     for path in paths:

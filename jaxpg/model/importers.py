@@ -6,21 +6,26 @@ import numpy as np
 from scipy import sparse
 
 from jaxpg.model import arrays, checks
-from jaxpg.model.mdp import MDP
+from jaxpg.model.mdp import MDP, OPTIONS
+
+_OWN = {*OPTIONS, "bernoulli", "reward_std"}
 
 
 def from_gymnasium(env_or_id: Any, discount: float, **options: Any) -> MDP:
-    """The model in a toy-text environment's table `P`. Keywords are those of `MDP`.
+    """The model in a toy-text environment's table `P`.
 
-    Each transition's own flag ends the episode. A time limit is not part of the model.
+    Keywords are those of `MDP` and, with an id, of `gymnasium.make`. Each transition's own
+    flag ends the episode. A time limit is not part of the model.
     """
     try:
         import gymnasium
     except ImportError as error:
         raise ImportError("Gymnasium's environments need `pip install gymnasium`.") from error
+    env: Any = env_or_id
     try:
-        env: Any = gymnasium.make(env_or_id) if isinstance(env_or_id, str) else env_or_id
-    except gymnasium.error.Error as error:
+        if isinstance(env, str):
+            env = gymnasium.make(env, **{key: options.pop(key) for key in options.keys() - _OWN})
+    except (gymnasium.error.Error, TypeError, KeyError) as error:
         raise ValueError(f"Gymnasium cannot make {env_or_id!r}: {error}") from error
     if not hasattr(env, "unwrapped") or isinstance(env, gymnasium.vector.VectorEnv):
         raise ValueError(f"Give one Gymnasium environment or its id, not a {type(env).__name__}.")

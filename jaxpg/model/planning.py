@@ -90,7 +90,8 @@ def optimise(mdp: MDP, rewards: Float[np.ndarray, "S A"]) -> iteration.Solution:
 
 def policy_table(mdp: MDP, policy: Any) -> Float[np.ndarray, "S A"]:
     """Check a policy and return it as probabilities. Terminal states' rows are not read."""
-    table = np.asarray(policy)
+    labelled = {"state", "action"} <= {*getattr(policy, "dims", ())}
+    table = _by_name(mdp, policy) if labelled else np.asarray(policy)
     if table.shape == (mdp.num_states,) and np.isin(table, np.arange(mdp.num_actions)).all():
         table = _one_hot(table.astype(int), mdp.num_actions)
     if table.shape != mdp.shape:
@@ -116,6 +117,27 @@ def policy_table(mdp: MDP, policy: Any) -> Float[np.ndarray, "S A"]:
             f"{total[wrong][0]:.9g}, not 1."
         )
     return table / total[:, None]
+
+
+def _by_name(mdp: MDP, policy: Any) -> Float[np.ndarray, "S A"]:
+    """A result's policy in this MDP's order. A result on several MDPs has all their names."""
+    others = [name for name in policy.dims if name not in ("state", "action")]
+    if several := [name for name in others if policy.sizes[name] > 1]:
+        raise ValueError(f"This is many policies. Select one along {several} with .sel or .isel.")
+    places = {
+        name: policy.get_index(name).astype(str).get_indexer(names.astype(str))
+        for name, names in (("state", mdp.state_names), ("action", mdp.action_names))
+    }
+    if any((place < 0).any() for place in places.values()):
+        raise ValueError(
+            "The policy's states and actions are not this MDP's. To go by position, pass .values."
+        )
+    table = policy.squeeze(others).isel(places).transpose("state", "action").to_numpy()
+    if np.isnan(table).any():
+        raise ValueError(
+            "This run has no policy here: it diverged, is unfinished, or had another MDP."
+        )
+    return table
 
 
 def uniform_policy(mdp: MDP) -> Float[np.ndarray, "S A"]:

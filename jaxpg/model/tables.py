@@ -52,7 +52,8 @@ def from_table(
         cells.refuse(
             frame["next_state"],
             (rowless & ~ended)[next_state] & ~np.asarray(columns.get("ends", False)),
-            "has no rows of its own. Correct the name, or list it as terminal",
+            "has no rows of its own. Correct the name, or list it as terminal: terminal=[NAME] in "
+            "Python, or --with terminal=NAME",
         )
         unreached = np.bincount(next_state, minlength=len(states)) == 0
         cells.refuse(

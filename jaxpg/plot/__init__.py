@@ -5,7 +5,8 @@ several, for colour, dashes and markers in turn. Those that it leaves out follow
 """
 
 from jaxpg.plot.curves import average_regret, gap, regret
+from jaxpg.plot.facets import panels
 from jaxpg.plot.finals import final_gaps, sensitivity
 from jaxpg.plot.grids import grid_policy
 
-__all__ = ["average_regret", "final_gaps", "gap", "grid_policy", "regret", "sensitivity"]
+__all__ = ["average_regret", "final_gaps", "gap", "grid_policy", "panels", "regret", "sensitivity"]

@@ -27,7 +27,9 @@ def grid_policy(mdp: MDP, policy: Any = None, ax: Axes | None = None) -> Axes:
         raise TypeError(f"grid_policy takes the MDP first, not a {type(mdp).__name__}.")
     if mdp.layout is None or mdp.num_actions != len(MOVES):
         raise ValueError("This MDP has no map to draw. Build it with envs.grid_world.")
-    found = solve(mdp) if policy is None else evaluate(mdp, _table(mdp, policy))
+    if isinstance(policy, xr.Dataset):
+        policy = variable(policy, "policy")
+    found = solve(mdp) if policy is None else evaluate(mdp, policy)
     layout, wall = mdp.layout, mdp.layout < 0
     terminal, (rows, columns) = mdp.terminal[layout] & ~wall, layout.shape
     canvas = Canvas(ax, height=min(COLUMN * rows / columns, COLUMN) + 0.6)
@@ -50,26 +52,3 @@ def grid_policy(mdp: MDP, policy: Any = None, ax: Axes | None = None) -> Axes:
     bar = canvas.figure.colorbar(image, ax=ax, location="bottom", aspect=30, pad=0.03)
     canvas.name_axis(bar.ax.xaxis, "Value")
     return ax
-
-
-def _table(mdp: MDP, policy: Any) -> Any:
-    """One run's policy, cut to this MDP's states and actions where a result has several MDPs."""
-    if isinstance(policy, xr.Dataset):
-        policy = variable(policy, "policy")
-    if not isinstance(policy, xr.DataArray) or not {"state", "action"} <= {*policy.dims}:
-        return policy
-    others = [name for name in policy.dims if name not in ("state", "action")]
-    if several := [name for name in others if policy.sizes[name] > 1]:
-        raise ValueError(f"A map shows one run. Select one along {several} with .sel or .isel.")
-    places = {
-        name: policy.get_index(name).astype(str).get_indexer(names.astype(str))
-        for name, names in (("state", mdp.state_names), ("action", mdp.action_names))
-    }
-    if any((place < 0).any() for place in places.values()):
-        raise ValueError("The policy's states and actions are not this MDP's.")
-    table = policy.squeeze(others).isel(places).transpose("state", "action").to_numpy()
-    if np.isnan(table).any():
-        raise ValueError(
-            "This run has no policy here: it diverged, is unfinished, or had another MDP."
-        )
-    return table

@@ -18,6 +18,7 @@ Style = dict[str, Any]
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", ":", "-.", (0, (9, 2)), (0, (3, 1, 1, 1, 1, 1)))
 MARKERS = "os^Dv<>ph*"
+_HEADINGS: dict[Hashable, str] = {"mdp": "MDP: ", "algorithm": ""}
 _PLAIN = {"color": COLOURS[0], "linewidth": 1.2, "markersize": 3.5, "markeredgewidth": 0}
 
 
@@ -79,6 +80,6 @@ def _sample(channel: list[Line]) -> list[Line]:
 
 def _label(values: xr.DataArray, place: Place) -> str:
     return ", ".join(
-        f"{'MDP' if name == 'mdp' else words(name)}: {label(values[name].to_numpy()[i])}"
+        _HEADINGS.get(name, f"{words(name)}: ") + label(values[name].to_numpy()[i])
         for name, i in place.items()
     )

@@ -56,9 +56,13 @@ def _rebuilt(key: str, request: Request) -> dict[str, Any]:
 
 
 def _differences(stored: dict[str, Any], asked: dict[str, Any]) -> list[str]:
+    names = stored.keys() | asked.keys()
+    changed = {
+        name for name in names if json.dumps(stored.get(name)) != json.dumps(asked.get(name))
+    }
     return [
-        f"{'the MDP (its hash covers the discount)' if name == 'mdp' else name} was "
+        f"{'the MDP, by its hash,' if name == 'mdp' else name} was "
         f"{stored.get(name)!r} and is now {asked.get(name)!r}"
-        for name in stored.keys() | asked.keys()
-        if json.dumps(stored.get(name)) != json.dumps(asked.get(name))
+        for name in changed
+        if name.rpartition(".")[0] not in changed  # a part that changed speaks for its settings
     ]

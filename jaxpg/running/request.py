@@ -39,7 +39,11 @@ class Point:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return {"mdp": self.mdp.hash, **settings.describe(self.algorithm)}
+        return {
+            "mdp": self.mdp.hash,
+            "discount": self.mdp.discount,
+            **settings.describe(self.algorithm),
+        }
 
     @cached_property
     def identity(self) -> int:
