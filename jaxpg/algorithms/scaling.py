@@ -41,7 +41,7 @@ class SelfScaling(Update):
     """
 
     fading: Any = 0.002
-    floor: Any = 0.25
+    floor: Any = 0.5
     tries: Any = 16.0
     patience: Any = 550.0
     pull: Any = 0.002
