@@ -153,7 +153,7 @@ def test_an_accelerators_tiles_are_wide_and_fit_its_memory():
         tiles.tile_width(learner, shared, [10**7], 1, tiles.Hardware("gpu", memory))
         for memory in (2**30, 2**36)
     )
-    assert 2**14 < small < 2**30 / (4 * 512) and 10**5 < large <= 2**20
+    assert 10**4 < small < 2**30 / (4 * (512 + 10 * 80)) and 10**5 < large <= 2**20
 
 
 def test_seeds_and_counts_come_in_many_forms():
