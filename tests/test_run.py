@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from cases import GARNET, MESSY, ROOT, output, play, same_runs
+from jax import export
 
 import jaxpg as pg
 from jaxpg.running import chunk, tiles
@@ -133,9 +134,7 @@ def test_the_chunk_lowers_for_accelerators(platform, mdp, regret):
     begin, advance = chunk.programs(platform)
     progress = begin.eval_shape(*arguments, pg.seed_key(np.arange(1024)).T)
     plan, _ = chunk.make_plan(0, 10, [0, 5], 2)
-    text = jax.export.export(advance, platforms=[platform])(
-        *arguments, progress, plan
-    ).mlir_module()
+    text = export.export(advance, platforms=[platform])(*arguments, progress, plan).mlir_module()
     assert "stablehlo.while" in text and "f64" not in text and "xla_cpu" not in text
 
 
