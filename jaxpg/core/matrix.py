@@ -1,6 +1,6 @@
 """A sparse matrix to multiply by in compiled code."""
 
-from typing import Any
+import functools
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,18 +21,15 @@ class Matrix(Component):
     overflow: tuple[Int[Array, "n"], Int[Array, "n"], Float[Array, "n"]] | None
 
     def times(self, vector: Float[Array, "columns"]) -> Float[Array, "rows"]:
-        def add(group: Array | int, total: Any) -> Float[Array, "rows"]:
+        def part(group: Array | int) -> Float[Array, "rows"]:
             columns, weights = ops.read(self.columns, group), ops.read(self.weights, group)
-            for i in range(len(columns)):
-                factors = weights[i], ops.lookup(vector, columns[i])
-                total = (
-                    jnp.multiply(*factors) if total is None else ops.multiply_add(*factors, total)
-                )
-            return total
+            # Not `multiply_add`: here JAX 0.12 fuses it in some tile widths only.
+            terms = (weights[i] * ops.lookup(vector, columns[i]) for i in range(len(columns)))
+            return functools.reduce(jnp.add, terms)
 
-        product = add(0, None)
+        product = part(0)
         if len(self.columns) > 1:
-            product = ops.loop(1, len(self.columns), add, product)
+            product = ops.loop(1, len(self.columns), lambda i, total: total + part(i), product)
         if self.overflow is None:
             return product
         rows, columns, weights = self.overflow
