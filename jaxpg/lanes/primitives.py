@@ -78,11 +78,11 @@ def _like_first(first: Aval, *others: Aval, **params: object) -> Aval:
     return Aval(first.shape, first.dtype)
 
 
-def _lookup(table: Shaped[Array, "n"], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
+def gather_rows(table: Shaped[Array, "n ..."], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
     """XLA clamps an unsigned index in half the time, and `table[index]` would make it signed."""
-    unsigned = jnp.asarray(index).astype(jnp.uint32)[..., None]
-    numbers = lax.GatherDimensionNumbers((), (0,), (0,))
-    return lax.gather(table, unsigned, numbers, (1,), mode=UNCHECKED["mode"])
+    unsigned, row = jnp.asarray(index).astype(jnp.uint32)[..., None], table.shape[1:]
+    numbers = lax.GatherDimensionNumbers(tuple(range(index.ndim, index.ndim + len(row))), (0,), (0,))
+    return lax.gather(table, unsigned, numbers, (1, *row), mode=UNCHECKED["mode"])
 
 
 def _accumulate(
@@ -106,7 +106,7 @@ def _update(
     return getattr(entries, combine)(values, mode="drop", wrap_negative_indices=False)
 
 
-lookup_p = _primitive("lookup", _lookup, lambda table, index: Aval(index.shape, table.dtype))
+lookup_p = _primitive("lookup", gather_rows, lambda table, index: Aval(index.shape, table.dtype))
 accumulate_p = _primitive("accumulate", _accumulate, _like_first)
 update_p = _primitive("update", _update, _like_first)
 multiply_add_p = _primitive("multiply_add", lambda a, b, c: a * b + c, _like_first)

@@ -167,7 +167,7 @@ def _flat(index: Value, lanes: int) -> Array:
 
 def _lookup(eqn: JaxprEqn, lanes: int, table: Value, index: Value) -> Array:
     if not index.mapped:
-        return jnp.asarray(table.array).at[index.array].get(mode="clip")
+        return primitives.gather_rows(table.array, index.array)
     if lanes >= VECTOR and len(table.array) <= (SELECT_OWN if table.mapped else SELECT_SHARED):
         shape, bit = index.array.shape, 1
         entries = [
