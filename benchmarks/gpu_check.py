@@ -86,7 +86,7 @@ class Tile:
         agent, mdp, seeds = self.case
         request = Request(agent, mdp(), {}, 1, seeds, "exact", None, (), "float32", "own", None)
         (point,) = PointMaker(request, platform).all_points()
-        layout = Layout(seeds, (False,) * len(point.arrays), platform, False)
+        layout = Layout(seeds, (False,) * len(point.arrays), platform)
         return point, point.program.for_tile(layout)
 
 

@@ -80,7 +80,7 @@ def tile_program(agent, mdp, lanes, platform="cpu", regret="exact", dtype="float
     """The functions that `run` would compile for a tile."""
     request = Request(lambda: agent, mdp, {}, 1, lanes, regret, None, (), dtype, "own", None)
     (point,) = PointMaker(request, platform, by_rows).all_points()
-    return point.program.for_tile(Layout(lanes, (False,) * len(point.arrays), platform, False))
+    return point.program.for_tile(Layout(lanes, (False,) * len(point.arrays), platform))
 
 
 def compiled_text(agent, mdp, lanes):

@@ -151,11 +151,11 @@ def sum_by_pair(
 
     `bonus` is added to the rewards.
     """
-    # A trajectory that did not fit its buffer makes the estimate NaN.
-    fill = jnp.where(trajectory.length < 0, jnp.nan, 0)
-    empty = [jnp.full(model.available.shape, fill, model.dtype)] * (1 if baseline is None else 2)
+    empty = [jnp.zeros(model.available.shape, model.dtype)] * (1 if baseline is None else 2)
     sums = add_by_pair(empty, estimator, model, trajectory, window, baseline, bonus)
-    return less_baseline(sums, baseline)
+    # A trajectory that did not fit its buffer makes the estimate NaN.
+    overrun = ops.materialize(jnp.where(trajectory.length < 0, jnp.nan, 0).astype(model.dtype))
+    return less_baseline([sums[0] + overrun, *sums[1:]], baseline)
 
 
 def less_baseline(sums: list[Table], baseline: Vector | None) -> list[Table]:
@@ -218,7 +218,7 @@ class _Targets:
         beyond = jnp.asarray(beyond, self.model.dtype)
         if self.model.unrolled:  # `block` is then past the last step
             return beyond
-        last = rollout.blocks(length) - 1
+        last = rollout.blocks(length, self.model.block) - 1
         return ops.loop(
             0,
             last + 1 - block,

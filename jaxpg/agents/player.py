@@ -16,9 +16,9 @@ from jaxpg.agents.task import Task
 from jaxpg.core import carry, unrolled
 from jaxpg.core.bits import Stream
 from jaxpg.core.component import Component, static
-from jaxpg.core.model import Model, build_model
+from jaxpg.core.model import Model, block_size, build_model
 from jaxpg.core.oracle import FINEST, FOREVER, Oracle, backward_matrix, solved
-from jaxpg.core.policy import Thresholds, thresholds
+from jaxpg.core.policy import Table, Thresholds, thresholds
 from jaxpg.core.precision import DOUBLE, as_arrays
 from jaxpg.core.rollout import BLOCK, Trajectory, rollout
 from jaxpg.core.rows import Visited, update_rows
@@ -34,6 +34,8 @@ class RowMemory(NamedTuple):
 
     table: Thresholds
     """The policy's thresholds."""
+    policy: Table | None
+    """The policy itself, if a metric reads it after every episode."""
     sums: PyTree
     """Zeros, for the agent to add to."""
     visited: Visited
@@ -50,6 +52,8 @@ class Player(Component):
     """The steps that a trajectory's buffer has room for."""
     by_rows: bool = static(default=False)
     """Whether an update touches only the rows of the states visited."""
+    keeps_policy: bool = static(default=False)
+    """Whether, in that case, the whole policy is kept up to date."""
     runs_apart: bool = static(default=False)
     """Whether the runs of a tile advance one after another, and not side by side."""
 
@@ -68,7 +72,7 @@ class Player(Component):
             model = cached(_counting_model_in, mdp, shift, scale, dtype)
         return cls(
             as_arrays(agent, dtype, copy=True),
-            model,
+            model.replace(block=block_size(longest)),
             oracle,
             as_arrays((low, high), dtype),  # type: ignore[arg-type]
             capacity=max(least_capacity, 1 << longest.bit_length()),
@@ -141,7 +145,8 @@ class Player(Component):
     def row_memory(self, context: Context) -> RowMemory:
         """What `learn_by_rows` starts from."""
         table, sums = thresholds(context.policy), self.agent.empty_sums(self.task)
-        return RowMemory(table, sums, Visited.empty(self.model.num_states))
+        policy = context.policy if self.keeps_policy else None
+        return RowMemory(table, policy, sums, Visited.empty(self.model.num_states))
 
     def learn_by_rows(
         self, state: PyTree, batch: Batch, memory: RowMemory
@@ -153,16 +158,18 @@ class Player(Component):
         visited = memory.visited.of(self.model, batch.trajectories, scored)
 
         def update_row(rows: PyTree, fixed: PyTree) -> PyTree:
-            (state, sums, _), (tables, available) = rows, fixed
+            (state, sums, *_), (tables, available) = rows, fixed
             own_task = task.replace(available=available)
             state = update.function(state, sums, tables, own_task)
-            table = thresholds(agent.policy(state, own_task))
+            policy = agent.policy(state, own_task)
             # A product, unlike a constant, makes XLA read the row first, and so copy no table.
-            return state, jax.tree.map(lambda row: 0 * row, sums), table
+            zeros = jax.tree.map(lambda row: 0 * row, sums)
+            return state, zeros, thresholds(policy), policy if self.keeps_policy else None
 
-        tables, fixed = (update.state, update.sums, memory.table), (update.tables, task.available)
-        state, sums, table = update_rows(update_row, tables, fixed, visited)
-        return state, RowMemory(table, sums, visited)
+        tables = update.state, update.sums, memory.table, memory.policy
+        fixed = update.tables, task.available
+        state, sums, table, policy = update_rows(update_row, tables, fixed, visited)
+        return state, RowMemory(table, policy, sums, visited)
 
 
 def sampling_tables(mdp: MDP, shift: float, scale: float, dtype: np.dtype) -> Model:

@@ -6,7 +6,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, UInt32
 
 from jaxpg.core.bits import Bits
 from jaxpg.core.component import Component, static
-from jaxpg.lanes.ops import lookup
+from jaxpg.lanes.ops import lookup, materialize
 
 
 class Alias(Component):
@@ -38,7 +38,7 @@ class Alias(Component):
             start, width = lookup(self.row_start, row), lookup(self.row_bits, row)
         else:
             start, width = row << self.width_bits, np.uint32(self.width_bits)
-        cell = start + (bits >> (32 - width)).astype(jnp.int32)
+        cell = materialize(start + (bits >> (32 - width)).astype(jnp.int32))
         return 2 * cell + ((bits << width) >= lookup(self.threshold, cell))
 
     def row(self, slot: Int[Array, "..."]) -> Int[Array, "..."]:

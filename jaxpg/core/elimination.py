@@ -99,7 +99,7 @@ def _narrow_order(mdp: MDP) -> tuple[Int[np.ndarray, "S"], int]:
     The MDP's own order is kept unless another is much better. Then grids of one size have
     windows of one size, wherever their walls and holes are, and share a compiled program.
     """
-    graph = chains.transition_matrix(mdp, mdp.available.astype(float))
+    graph = chains.possible_moves(mdp)
     source, target = graph.nonzero()
 
     def places(rank: Int[np.ndarray, "S"]) -> int:

@@ -7,10 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
 from jaxpg.core import refinement, sweeps
+from jaxpg.core.chain import Chain, Scalar, Vector, expected_change
 from jaxpg.core.model import Model
 from jaxpg.core.oracle import Oracle
 from jaxpg.core.policy import Table
-from jaxpg.core.sweeps import Scalar, Vector
+from jaxpg.core.survival import Lifetime, lifetime
+from jaxpg.core.visits import count_visits, first_visits
 from jaxpg.lanes import ops
 from jaxpg.lanes.tracing import Traced, lazy
 
@@ -58,7 +60,7 @@ class PolicyValues(Traced):
         """Q^π - V^π. It is 0 for unavailable actions and in terminal states."""
         oracle, (sums, from_zero) = self.oracle, self._solution
         costs = self._costs(from_zero)
-        by_action = costs + sweeps.expected_change(oracle, sums) - oracle.leaving * sums[:, None]
+        by_action = costs + expected_change(oracle, sums) - oracle.leaving * sums[:, None]
         by_action = ops.materialize(by_action)
         # Measured from the likeliest action, whose own advantage may be far below rounding.
         likeliest = self.policy >= ops.materialize(self.policy.max(1, keepdims=True))
@@ -80,21 +82,25 @@ class PolicyValues(Traced):
         if refinement.helps(oracle):
             start = refinement.start_for_visits(oracle, self.policy, life)
         else:
-            start = sweeps.first_visits(oracle, life)
-        return sweeps.visits(oracle, self.policy, life, start)
+            start = first_visits(oracle, life)
+        return count_visits(oracle, self.policy, life, start)
 
     @property
     def _unit(self) -> Scalar:
         return self.oracle.unit * self.model.reward_scale
 
     @lazy
-    def _lifetime(self) -> sweeps.Lifetime:
-        return sweeps.lifetime(self.model, self.oracle, self.policy)
+    def _chain(self) -> Chain:
+        return Chain.of(self.model, self.oracle, self.policy)
+
+    @lazy
+    def _lifetime(self) -> Lifetime:
+        return lifetime(self._chain)
 
     @lazy
     def _solution(self) -> _Solution:
         """Solve for the losses V* - V^π; and if V^π would be lost in them, for V^π itself."""
-        oracle, life = self.oracle, self._lifetime
+        oracle, chain, life = self.oracle, self._chain, self._lifetime
         best = (oracle.initial * oracle.optimal).sum() + oracle.level
 
         def attempt(from_zero: Array, wanted: Array, _: _Solution) -> tuple[_Solution, Array]:
@@ -104,14 +110,11 @@ class PolicyValues(Traced):
                 return jnp.maximum(oracle.tolerance * abs(mean), floor)
 
             start = jnp.where(life.endless & ~from_zero, oracle.optimal, 0)
-            costs = ops.materialize((self.policy * self._costs(from_zero)).sum(1))
-            problem, accuracy = (
-                (self.model, oracle, self.policy, costs),
-                (oracle.initial, allowed_error),
-            )
+            costs, accuracy = chain.mean(self._costs(from_zero)), (oracle.initial, allowed_error)
             if refinement.helps(oracle):
-                start = refinement.start_for_values(*problem, start, *accuracy, wanted)
-            sums = sweeps.back_up(*problem, start, life.steps, *accuracy, life.reach, wanted).values
+                start = refinement.start_for_values(chain, costs, start, *accuracy, wanted)
+            found = sweeps.back_up(chain, costs, start, life.steps, *accuracy, life.reach, wanted)
+            sums = found.values
             loss = (oracle.initial * sums).sum()
             return _Solution(sums, from_zero), abs(best - loss) < WORTHLESS * loss
 

@@ -21,6 +21,11 @@ BLOCK = 16
 """Steps whose random bits are drawn together. Buffers hold a whole number of blocks."""
 
 
+def block_size(longest_horizon: int) -> int:
+    """A CPU's block. It is shorter than `BLOCK` only where it holds any episode whole."""
+    return next((size for size in (1, 4) if longest_horizon < size), BLOCK)
+
+
 def log_discount(discount: float) -> float:
     """log γ, finite even at γ = 0, where exp(t log γ) is then still γᵗ to rounding."""
     return math.log(max(discount, 1e-80))

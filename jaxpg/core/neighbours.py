@@ -36,20 +36,19 @@ class Neighbours(Component):
         return Matrix(self.states, ops.materialize(weights), None)
 
     def sums_in_order(
-        self, policy: Table, costs: Float[Array, "S"], leaving: Float[Array, "S"]
+        self, matrix: Matrix, costs: Float[Array, "S"], leaving: Float[Array, "S"]
     ) -> Float[Array, "S"]:
-        """The expected discounted sum of `costs`, where `leaving` is 1 - γ P(going on)."""
+        """The expected discounted sum of `costs`, given `under`'s matrix and 1 - γ P(going on)."""
         assert self.order is not None
-        order, matrix = self.order, self.under(policy)
-        states, weights = (x.reshape(-1, len(costs)).T for x in (matrix.columns, matrix.weights))
-        moving = jnp.maximum(leaving + weights.sum(1), jnp.finfo(costs.dtype).tiny ** 0.75)
-        costs, moving = ops.materialize(costs), ops.materialize(moving)
+        order, least = self.order, jnp.finfo(costs.dtype).tiny ** 0.75
+        states, weights = (x.reshape(-1, len(costs)) for x in (matrix.columns, matrix.weights))
 
         def solve_next(place: Int[Array, ""], sums: Float[Array, "S"]) -> Float[Array, "S"]:
             state = ops.read(order, place)
-            later = ops.read(weights, state) * ops.lookup(sums, ops.read(states, state))
-            total = (ops.read(costs, state) + later.sum()) / ops.read(moving, state)
-            return ops.write(sums, state, ops.materialize(total))
+            targets, chances = (ops.read_column(x, state) for x in (states, weights))
+            later = ops.read(costs, state) + (chances * ops.lookup(sums, targets)).sum()
+            moving = jnp.maximum(ops.read(leaving, state) + chances.sum(), least)
+            return ops.write(sums, state, ops.materialize(later / moving))
 
         return ops.kernel(lambda: ops.loop(0, len(costs), solve_next, jnp.zeros_like(costs)))
 

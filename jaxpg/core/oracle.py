@@ -82,6 +82,12 @@ class Oracle(Component):
     reference: Number = 0.0
     """F* less the value that regret and gaps are measured from."""
 
+    @property
+    def solves_directly(self) -> bool:
+        """Whether a policy's loss can be found with no sweeps."""
+        in_order = self.neighbours is not None and self.neighbours.order is not None
+        return in_order or self.elimination is not None
+
     def allowed_error(self, loss: Float[Array, ""], share: Number) -> Float[Array, ""]:
         """`share` of what will be reported for this loss, but no less than rounding allows."""
         rounding = 4 * jnp.finfo(loss.dtype).eps * abs(self.reference)
@@ -160,12 +166,10 @@ def _solve(mdp: MDP) -> Solved:
 
 
 def _reachable(mdp: MDP) -> Bool[np.ndarray, "S"]:
-    graph, starts = (
-        chains.transition_matrix(mdp, mdp.available * 1.0),
-        np.flatnonzero(mdp.evaluation),
-    )
+    starts = np.flatnonzero(mdp.evaluation)
     if len(starts) == mdp.num_states:
         return np.ones(mdp.num_states, bool)
+    graph = chains.possible_moves(mdp)
     return np.isfinite(csgraph.dijkstra(graph, indices=starts, unweighted=True, min_only=True))
 
 

@@ -11,11 +11,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Int
 
 from jaxpg.core import carry, sweeps
-from jaxpg.core.model import Model
+from jaxpg.core.chain import Chain, Scalar, Vector
 from jaxpg.core.oracle import STANDARD, Oracle
 from jaxpg.core.policy import Table
 from jaxpg.core.precision import DOUBLE, SINGLE
-from jaxpg.core.sweeps import Scalar, Vector
+from jaxpg.core.survival import Lifetime
+from jaxpg.core.visits import first_visits, visits_correction, visits_residual
 from jaxpg.lanes import ops
 
 ROUNDS = 2
@@ -29,9 +30,7 @@ def helps(oracle: Oracle) -> bool:
 
 
 def start_for_values(
-    model: Model,
-    oracle: Oracle,
-    policy: Table,
+    chain: Chain,
     costs: Vector,
     guess: Vector,
     weights: Vector,
@@ -39,23 +38,20 @@ def start_for_values(
     wanted: Bool[Array, ""],
 ) -> Vector:
     """Nearly the limit of `sweeps.back_up`, which explains the arguments."""
-    drift, single = (
-        sweeps.drift_under(oracle, policy),
-        carry.as_state((model, oracle, policy), SINGLE),
-    )
+    single = carry.as_state(chain, SINGLE)
     zeros = jnp.zeros_like(guess, SINGLE)
 
     def refine(_: Int[Array, ""], values: Vector) -> Vector:
-        residual = ops.materialize(costs + drift(values))
+        residual = ops.materialize(costs + chain.drift(values))
         scale = ops.materialize(jnp.maximum(abs(residual).max(), jnp.finfo(DOUBLE).tiny))
         needed = ops.materialize(
             (allowed_error((weights * values).sum()) / scale / 4).astype(SINGLE)
         )
         correction = sweeps.back_up(
-            *single,
+            single,
             (residual * ops.materialize(1 / scale)).astype(SINGLE),
             zeros,
-            oracle.max_steps,
+            chain.oracle.max_steps,
             weights.astype(SINGLE),
             lambda mean: jnp.maximum(GAIN * jnp.maximum(abs(mean), 1), needed),
             wanted=wanted,
@@ -65,14 +61,14 @@ def start_for_values(
     return ops.loop(0, ROUNDS, refine, guess)
 
 
-def start_for_visits(oracle: Oracle, policy: Table, life: sweeps.Lifetime) -> Vector:
-    """Nearly `sweeps.visits`."""
+def start_for_visits(oracle: Oracle, policy: Table, life: Lifetime) -> Vector:
+    """Nearly `count_visits`."""
     single, single_policy, reach = carry.as_state((oracle, policy, life.reach), SINGLE)
 
     def refine(count: Int[Array, ""], visits: Vector) -> Vector:
-        residual = sweeps.visits_residual(oracle, policy, visits).astype(SINGLE)
+        residual = visits_residual(oracle, policy, visits).astype(SINGLE)
         tolerance = jnp.where(count == 0, GAIN, single.tolerance / 4)
-        correction = sweeps.visits_correction(
+        correction = visits_correction(
             single.replace(tolerance=tolerance),
             single_policy,
             life._replace(reach=reach),
@@ -83,5 +79,5 @@ def start_for_visits(oracle: Oracle, policy: Table, life: sweeps.Lifetime) -> Ve
         # Where no episode ends, the sweeps take the total to be right, and would never mend it.
         return visits * ops.materialize(jnp.where(oracle.episodic, 1, first.sum() / visits.sum()))
 
-    first = sweeps.first_visits(oracle, life)
+    first = first_visits(oracle, life)
     return ops.loop(0, ROUNDS, refine, first)

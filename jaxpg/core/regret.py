@@ -1,25 +1,33 @@
-"""What a policy loses against the best one: its gap, and an episode's regret.
+"""An episode's regret, exact or sampled, in units of the value range."""
 
-The loss of a state is V*(s) - V^π(s): the value of π with the shortfall Δ ≥ 0 as its cost. So
-nothing cancels, as it would in F* - F. All results here are in units of the value range.
-"""
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxpg.core import refinement, rollout, sweeps
+from jaxpg.core import refinement, rollout, survival, sweeps
+from jaxpg.core.chain import Chain, Scalar, Vector
+from jaxpg.core.gap import Found, direct_loss
 from jaxpg.core.model import Model
 from jaxpg.core.oracle import Oracle
 from jaxpg.core.policy import Table
-from jaxpg.core.sweeps import Scalar, Vector
 from jaxpg.lanes import ops
 from jaxpg.lanes.ops import lookup
 
-Found = tuple[Scalar, Vector]
-"""A loss, and each state's."""
-
 TAIL_SHARE = 1 / 8
 """The rewards past the horizon are neglected if they are below this share of the tolerance."""
+
+
+class _Cut(NamedTuple):
+    """What the horizon means for an episode's regret."""
+
+    short: Bool[Array, ""]
+    """Whether the rewards past it matter."""
+    tail: Scalar
+    """γ^{H+1}, or 0 if episodes end before then."""
+    neglected: Scalar
+    """If it is not short, a bound on the error in treating it as infinite."""
 
 
 def episode_regret(
@@ -29,64 +37,111 @@ def episode_regret(
     horizon: Int[Array, ""],
     guess: Vector,
     all_digits: bool = False,
-) -> tuple[Scalar, Vector]:
-    """F* - F̂ of equation (6), and the states' losses, which are the next call's `guess`.
+) -> Found:
+    """F* - F̂ of equation (6), and the next call's `guess`.
 
     F* - F̂ = E[Σ_{t≤H} γᵗ Δ_t + γ^{H+1} V*(s_{H+1})], which is H + 1 backups of V*. When γ^{H+1}
-    is negligible it does not matter what is backed up, and a good guess saves most sweeps.
-    If the tolerance asks for `all_digits` of float64, the guess is refined first.
+    is negligible it does not matter what is backed up, and a guess at the states' losses saves most
+    sweeps. If the tolerance asks for `all_digits` of float64, that guess is refined first.
     """
-    steps, costs = horizon + 1, _costs(oracle, policy)
+    chain, steps = Chain.of(model, oracle, policy), horizon + 1
+    costs = chain.mean(oracle.shortfall)
     tail = jnp.where(steps < oracle.max_steps, model.power(steps), 0)
     short = tail > TAIL_SHARE * oracle.regret_tolerance
+    cut = _Cut(short, tail, jnp.where(short, 0, tail))
+    if oracle.solves_directly:
+        regret, guess = _regret_directly(chain, costs, steps, cut, guess)
+    else:
+        regret, guess = _regret_by_sweeps(chain, costs, steps, cut, guess, all_digits)
+    return regret - oracle.reference, guess
 
-    def allowed_error(regret: Scalar) -> Scalar:
-        share = oracle.allowed_error(regret, oracle.regret_share)
-        return jnp.minimum(share, oracle.regret_tolerance)
 
-    def allowed_in_loss(loss: Scalar) -> Scalar:
-        return allowed_error(loss + tail * oracle.level)
+def _regret_by_sweeps(
+    chain: Chain, costs: Vector, steps: Int[Array, ""], cut: _Cut, guess: Vector, all_digits: bool
+) -> Found:
+    oracle = chain.oracle
+    if all_digits and refinement.helps(oracle):
+        accuracy = oracle.evaluation, _allowed_in_loss(oracle, cut)
+        guess = refinement.start_for_values(chain, costs, guess, *accuracy, ~cut.short)
 
     def attempt(from_zero: Array, wanted: Array, _: Found) -> tuple[Found, Bool[Array, ""]]:
-        """A regret that is tiny beside its errors is found again, as two terms of one sign each."""
-        start = jnp.where(from_zero, 0, jnp.where(short, oracle.optimal, guess))
-        backups = jnp.where(from_zero | short, steps, oracle.max_steps)
-        by_sweeps = wanted & (from_zero | short | (direct is None))
-        losses = sweeps.back_up(
-            model,
-            oracle,
-            policy,
-            costs,
-            start,
-            backups,
-            oracle.evaluation,
-            allowed_in_loss,
-            wanted=by_sweeps,
-            among=oracle.reachable,
-        ).values
-        loss, error = (oracle.evaluation * losses).sum(), sweeps.cancellation(start, losses)
-        if direct is not None:
-            loss, error = jnp.where(by_sweeps, loss, direct), jnp.where(by_sweeps, error, 0)
-        loss = jnp.where(from_zero | short, loss, (1 - tail) * jnp.maximum(loss, 0))
-        regret = ops.when(
-            from_zero & wanted, lambda x: with_cut_off(x, wanted), loss + tail * oracle.level
-        )
-        tiny = error + jnp.where(short, 0, tail) > allowed_error(regret) / 4
-        return (regret, jnp.where(from_zero | (direct is not None), guess, losses)), tiny
+        regret, losses, tiny = _swept(chain, costs, steps, cut, guess, from_zero, wanted)
+        return (regret, jnp.where(from_zero, guess, losses)), tiny
 
-    def with_cut_off(played: Scalar, wanted: Bool[Array, ""]) -> Scalar:
-        cut_off = sweeps.after_steps(
-            model, oracle, policy, oracle.optimal, wanted * steps, allowed_error(played) / 8
-        )
+    return ops.retry(attempt, (jnp.zeros_like(cut.tail), guess))
+
+
+def _regret_directly(
+    chain: Chain, costs: Vector, steps: Int[Array, ""], cut: _Cut, witness: Vector
+) -> Found:
+    """The loss needs no guess here. So the guess helps to prove that episodes end in time."""
+    oracle = chain.oracle
+    if not chain.model.unrolled:
+        at_least = (oracle.evaluation * costs).sum()
+        negligible = _allowed_in_regret(oracle, at_least) / 4
+        wanted = cut.short & oracle.episodic
+        in_time, witness = survival.ends_in_time(chain, steps, negligible, witness, wanted)
+        cut = ops.choose(in_time, _Cut(~cut.short, 0 * cut.tail, negligible), cut)
+    direct = _with_tail(oracle, cut, direct_loss(chain, costs, wanted=~cut.short))
+    tiny = cut.neglected > _allowed_in_regret(oracle, direct) / 4
+
+    def attempt(again: Array, wanted: Array, _: Scalar) -> tuple[Scalar, Bool[Array, ""]]:
+        regret, _, blurred = _swept(chain, costs, steps, cut, oracle.optimal, again | tiny, wanted)
+        return regret, blurred & ~tiny
+
+    return ops.retry(attempt, direct, wanted=cut.short | tiny), witness
+
+
+def _swept(
+    chain: Chain,
+    costs: Vector,
+    steps: Int[Array, ""],
+    cut: _Cut,
+    guess: Vector,
+    from_zero: Bool[Array, ""],
+    wanted: Bool[Array, ""],
+) -> tuple[Scalar, Vector, Bool[Array, ""]]:
+    """The regret, the states' losses, and whether the regret is tiny beside its errors.
+
+    It should then be found again `from_zero`, as two terms of one sign each.
+    """
+    oracle, counted = chain.oracle, from_zero | cut.short
+    start = jnp.where(from_zero, 0, jnp.where(cut.short, oracle.optimal, guess))
+    losses = sweeps.back_up(
+        chain,
+        costs,
+        start,
+        jnp.where(counted, steps, oracle.max_steps),
+        oracle.evaluation,
+        _allowed_in_loss(oracle, cut),
+        wanted=wanted,
+        among=oracle.reachable,
+    ).values
+
+    def with_cut_off(played: Scalar) -> Scalar:
+        allowed = _allowed_in_regret(oracle, played) / 8
+        cut_off = sweeps.after_steps(chain, oracle.optimal, (from_zero & wanted) * steps, allowed)
         return played + (oracle.evaluation * cut_off).sum()
 
-    direct = _direct_loss(oracle, policy, costs, wanted=~short)
-    if all_digits and direct is None and refinement.helps(oracle):
-        guess = refinement.start_for_values(
-            model, oracle, policy, costs, guess, oracle.evaluation, allowed_in_loss, ~short
-        )
-    regret, losses = ops.retry(attempt, (jnp.zeros_like(tail), guess))
-    return regret - oracle.reference, losses
+    loss = (oracle.evaluation * losses).sum()
+    regret = jnp.where(counted, loss + cut.tail * oracle.level, _with_tail(oracle, cut, loss))
+    regret = ops.when(from_zero & wanted, with_cut_off, regret)
+    error = sweeps.cancellation(start, losses) + cut.neglected
+    return regret, losses, error > _allowed_in_regret(oracle, regret) / 4
+
+
+def _with_tail(oracle: Oracle, cut: _Cut, loss: Scalar) -> Scalar:
+    """The regret, given F* - F and a horizon that is not short."""
+    return (1 - cut.tail) * jnp.maximum(loss, 0) + cut.tail * oracle.level
+
+
+def _allowed_in_regret(oracle: Oracle, regret: Scalar) -> Scalar:
+    share = oracle.allowed_error(regret, oracle.regret_share)
+    return jnp.minimum(share, oracle.regret_tolerance)
+
+
+def _allowed_in_loss(oracle: Oracle, cut: _Cut) -> Callable[[Scalar], Scalar]:
+    return lambda loss: _allowed_in_regret(oracle, loss + cut.tail * oracle.level)
 
 
 def sampled_regret(
@@ -95,7 +150,7 @@ def sampled_regret(
     """The same bracket on one trajectory: an unbiased estimate of F* - F̂."""
 
     def at(table: Float[Array, "n"], index: Int[Array, "..."]) -> Float[Array, "..."]:
-        return lookup(table, jnp.minimum(index, len(table) - 1))
+        return lookup(table, index)
 
     shortfall = oracle.shortfall.ravel()
     total = rollout.discounted_sum(
@@ -106,68 +161,3 @@ def sampled_regret(
     tail = jnp.where(going, at(oracle.optimal, last) + oracle.level, 0)
     bracket = total + model.power(horizon + 1) * tail
     return at(oracle.importance, trajectory.start) * bracket - oracle.reference
-
-
-def gap(model: Model, oracle: Oracle, policy: Table, guess: Vector) -> tuple[Scalar, Vector]:
-    """F* - F, and the states' losses, which are the next call's `guess`.
-
-    An endless policy at γ = 1 is judged on its first `LONGEST_EPISODE` steps. If it is still
-    paying costs then, its gap is infinite.
-    """
-    life, costs = sweeps.lifetime(model, oracle, policy), _costs(oracle, policy)
-
-    def allowed_error(loss: Scalar) -> Scalar:
-        return oracle.allowed_error(loss, oracle.tolerance)
-
-    def attempt(from_zero: Array, wanted: Array, _: Found) -> tuple[Found, Bool[Array, ""]]:
-        """Sweeps from a guess that is far greater than their result are made again from 0."""
-        start = jnp.where(from_zero, 0, jnp.where(life.endless, oracle.optimal, guess))
-        wanted &= (direct is None) | life.endless
-        found = sweeps.back_up(
-            model,
-            oracle,
-            policy,
-            costs,
-            start,
-            life.steps,
-            oracle.evaluation,
-            allowed_error,
-            life.reach,
-            wanted,
-            oracle.reachable,
-        )
-        loss = jnp.maximum((oracle.evaluation * found.values).sum(), 0)
-        blurred = sweeps.cancellation(start, found.values) > 16 * allowed_error(loss)
-        still_paying = life.steps * (oracle.evaluation * found.change).sum() > 1e-3 * loss
-        loss = jnp.where(life.endless & still_paying, jnp.inf, loss)
-        return (loss, found.values), wanted & blurred & ~jnp.asarray(life.endless)
-
-    direct = _direct_loss(oracle, policy, costs)
-    if direct is not None and not oracle.open_ended:
-        return direct - oracle.reference, guess
-    loss, losses = ops.retry(attempt, (jnp.zeros_like(oracle.level), guess))
-    if direct is not None:
-        return jnp.where(life.endless, loss, direct) - oracle.reference, guess
-    return loss - oracle.reference, losses
-
-
-def _direct_loss(
-    oracle: Oracle, policy: Table, costs: Vector, wanted: Bool[Array, ""] | bool = True
-) -> Scalar | None:
-    """F* - F with no sweeps, if this MDP has a way."""
-    neighbours, elimination = oracle.neighbours, oracle.elimination
-    if elimination is None and (neighbours is None or neighbours.order is None):
-        return None
-
-    def loss(_: Scalar) -> Scalar:
-        if elimination is not None:
-            return elimination.loss(policy)
-        assert neighbours is not None
-        sums = neighbours.sums_in_order(policy, costs, (policy * oracle.leaving).sum(1))
-        return (oracle.evaluation * sums).sum()
-
-    return ops.when(jnp.asarray(wanted), loss, jnp.zeros_like(oracle.level))
-
-
-def _costs(oracle: Oracle, policy: Table) -> Vector:
-    return ops.materialize((policy * oracle.shortfall).sum(1))

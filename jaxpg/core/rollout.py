@@ -115,7 +115,7 @@ def play_block(
     def play(state: Int[Array, "..."], draw: Array, word: Array) -> Int[Array, "..."]:
         acting = jnp.minimum(state, ended - 1)
         action = policy.sample_action(table, acting, draw)
-        return ops.materialize(model.outcome(state, ops.materialize(action), word))
+        return model.outcome(state, ops.materialize(action), word)
 
     if model.unrolled:
         state, states, played = unrolled.walk(model, play, walk.state, draws, for_outcome)
@@ -128,14 +128,18 @@ def play_block(
         state, length, slots = carry
         slot = play(state, ops.read(draws, i), ops.read(for_outcome, i))
         slots = ops.write(slots, walk.time + i, slot)
-        return lookup(model.next_state, slot), length + (state < ended), slots
+        return (
+            lookup(model.next_state, ops.read(slots, walk.time + i)),
+            length + (state < ended),
+            slots,
+        )
 
-    count = jnp.minimum(BLOCK, ops.max_over_lanes(steps - walk.time))
+    count = jnp.minimum(model.block, ops.max_over_lanes(steps - walk.time))
     state, length, slots = ops.loop(0, count, step, (walk.state, walk.length, slots))
-    return Walk(walk.time + BLOCK, state, length), slots
+    return Walk(walk.time + model.block, state, length), slots
 
 
-def blocks(steps: Int[Array, ""], size: int = BLOCK) -> Int[Array, ""]:
+def blocks(steps: Int[Array, ""], size: int) -> Int[Array, ""]:
     """How many blocks cover `steps` steps in every run that is mapped with this one."""
     return lax.div(ops.max_over_lanes(steps) + (size - 1), jnp.int32(size))
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int, PyTree
 
 from jaxpg.core import rollout
 from jaxpg.core.model import Model
-from jaxpg.core.rollout import BLOCK, Trajectory
+from jaxpg.core.rollout import Trajectory
 from jaxpg.core.steps import read_steps
 from jaxpg.lanes import ops
 
@@ -47,10 +47,10 @@ class Visited(NamedTuple):
                 last_seen = ops.write(last_seen, state, jnp.maximum(seen, number))
                 return ops.write(listed, count, state), count + (seen < number), last_seen
 
-            return ops.repeat(BLOCK, add_step, carry)
+            return ops.repeat(model.block, add_step, carry)
 
         first: tuple[Array, ...] = self.states, jnp.int32(0), self.last_seen
-        listed, size, last_seen = ops.loop(0, rollout.blocks(steps), add_block, first)
+        listed, size, last_seen = ops.loop(0, rollout.blocks(steps, model.block), add_block, first)
         return Visited(listed, size, last_seen, number)
 
 

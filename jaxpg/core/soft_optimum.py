@@ -5,10 +5,11 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 
 from jaxpg.core import sweeps
+from jaxpg.core.chain import Chain, Scalar, Vector, expected_next
 from jaxpg.core.model import Model
 from jaxpg.core.oracle import Oracle
 from jaxpg.core.policy import Table, log_softmax
-from jaxpg.core.sweeps import Scalar, Vector
+from jaxpg.core.survival import lifetime
 from jaxpg.lanes import ops
 
 MOST_SWEEPS = 10**6
@@ -30,17 +31,10 @@ def soft_gap(model: Model, oracle: Oracle, log_policy: Table, temperature: Scala
     def allowed_error(loss: Scalar) -> Scalar:
         return jnp.maximum(oracle.tolerance * loss, oracle.resolution)
 
-    life, start = sweeps.lifetime(model, oracle, policy), jnp.zeros_like(costs)
+    chain, start = Chain.of(model, oracle, policy), jnp.zeros_like(costs)
+    life = lifetime(chain)
     found = sweeps.back_up(
-        model,
-        oracle,
-        policy,
-        costs,
-        start,
-        life.steps,
-        oracle.evaluation,
-        allowed_error,
-        life.reach,
+        chain, costs, start, life.steps, oracle.evaluation, allowed_error, life.reach
     )
     return jnp.where(bounded, (oracle.evaluation * found.values).sum(), jnp.inf)
 
@@ -51,7 +45,7 @@ def _soft_optimal_policy(
     """log π*, by soft value iteration on the soft values less V*; and whether that converged."""
 
     def action_values(values: Vector) -> Table:
-        q_values = sweeps.expected_next(oracle, values) - oracle.shortfall
+        q_values = expected_next(oracle, values) - oracle.shortfall
         return jnp.where(model.available, q_values, -jnp.inf)
 
     def sweep(carry: tuple[Int[Array, ""], Vector, Array]) -> tuple[Array, Vector, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from jaxpg.core.names import stored_as
-from jaxpg.lanes.ops import choose, materialize
+from jaxpg.lanes.ops import materialize
 
 
 @stored_as(high="high", low="low")
@@ -27,12 +27,15 @@ class Sum(NamedTuple):
             term = materialize(term)
         term = materialize(term + self.low)
         low = materialize(term - ((self.high + term) - self.high))
-        return Sum(self.high + term, low)
+        # This is `high + term` again. As it needs `low`, XLA can overwrite `high` with no copy.
+        return Sum(self.high + (term - low), low)
 
     def add_unless_zero(self, term: Float[Array, "..."]) -> "Sum":
         """`add`, but a term of 0 is sure to move no bit between the two floats."""
         term = materialize(term)
-        return choose(term == 0, self, self.add(term))
+        kept = jnp.where(term == 0, self.low, 0)
+        added = Sum(self.high, self.low - kept).add(term)
+        return Sum(added.high, added.low + kept)
 
     def on_host(self) -> Float[np.ndarray, "..."]:
         """The total in float64."""

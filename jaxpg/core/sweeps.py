@@ -5,34 +5,22 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
-from jaxpg.core.model import Model
-from jaxpg.core.oracle import MissingTranspose, Oracle
-from jaxpg.core.policy import Table
+from jaxpg.core.chain import Chain, Scalar, Vector
 from jaxpg.core.sums import Sum
 from jaxpg.lanes import ops
 
-Scalar = Float[Array, ""]
-Vector = Float[Array, "S"]
+Pair = tuple[Vector, Vector]
+"""A sum of changes, and the last of them."""
 
 ROUND = 256
 """Changes are summed at most this many at a time, so that none is lost beside a large total."""
 UNROLLED_ROUND = 16
 """The sweeps that an accelerator makes for each test of the error, which makes it wait."""
-LONGEST_EPISODE = 100_000
-"""At γ = 1, a policy whose episodes can mostly outlast this is judged on this many steps."""
-
-
-class Lifetime(NamedTuple):
-    """How long a policy's episodes go on mattering."""
-
-    steps: Int[Array, ""]
-    """Nothing after this many steps counts."""
-    reach: Scalar
-    """A bound on Σ_{t≥1} (γP_π)ᵗ 1."""
-    endless: Bool[Array, ""] | bool
-    """Whether `steps` is `LONGEST_EPISODE`, and cuts episodes short."""
+PLAIN_SWEEPS = 16
+"""So few sweeps add too little rounding error to need `Chain.drift`, which is slower."""
+JACOBI_SWEEPS = 24
 
 
 class Backups(NamedTuple):
@@ -54,38 +42,8 @@ class _Sweeps(NamedTuple):
     """Whether that estimate is still too rough."""
 
 
-def expected_next(oracle: Oracle, values: Vector) -> Table:
-    """γ E[values(s′) | s, a], where the value after an episode's end is 0."""
-    return ops.materialize(oracle.forward.times(values))
-
-
-def expected_change(oracle: Oracle, values: Vector) -> Table:
-    """γ E[values(s′) - values(s) | s, a], over the outcomes that do not end the episode.
-
-    Rounded probabilities do not sum to exactly 1, and near γ = 1 that error would be multiplied
-    by 1/(1 - γ). In this form it multiplies only the differences between states.
-    """
-    own = jnp.broadcast_to(values[:, None], oracle.shortfall.shape)
-    return oracle.forward.times(values, less=own)
-
-
-def drift_under(oracle: Oracle, policy: Table) -> Callable[[Vector], Vector]:
-    """The map values ↦ (γP_π - I) values."""
-    leaving = ops.materialize((policy * oracle.leaving).sum(1))
-    merged = oracle.neighbours and oracle.neighbours.under(policy)
-
-    def drift(values: Vector) -> Vector:
-        if merged:
-            return merged.times(values, less=values) - leaving * values
-        return (policy * expected_change(oracle, values)).sum(1) - leaving * values
-
-    return drift
-
-
 def back_up(
-    model: Model,
-    oracle: Oracle,
-    policy: Table,
+    chain: Chain,
     costs: Vector,
     start: Vector,
     backups: Int[Array, ""],
@@ -101,7 +59,7 @@ def back_up(
     accuracy. The sweeps stop early once MacQueen's bound confines the sum of all later changes
     to within `allowed_error(weights · W)`, in the states `among`, which nothing may leave.
     """
-    drift = drift_under(oracle, policy)
+    model, oracle, drift = chain.model, chain.oracle, chain.drift
 
     def assess(done: Int[Array, ""], total: Vector, change: Vector) -> _Sweeps:
         low, high = map(ops.materialize, _range(change, among))
@@ -117,25 +75,38 @@ def back_up(
         rest = jnp.where(last.going, now.rest, last.rest)
         return now._replace(rest=rest, going=last.going & now.going)
 
+    def sweeps_after(last: _Sweeps, turns: ops.Index, plain: bool, carry: Pair) -> Pair:
+        """Add the next changes to a sum. Two short sweeps a turn need no copy between them."""
+        each = 2 if chain.merged else 1
+
+        def turn(number: Int[Array, ""], carry: Pair) -> Pair:
+            added, change = carry
+            for place in range(each):
+                change = chain.step(change) if plain else ops.materialize(change + drift(change))
+                counts = last.going & (last.done + each * number + place < backups)
+                added += jnp.where(counts, change, 0)
+            return ops.materialize(added), change
+
+        return ops.loop(0, lax.div(turns + (each - 1), jnp.int32(each)), turn, carry)
+
     def one_round(last: _Sweeps) -> _Sweeps:
         """Rounds grow with the sweeps made, so that assessing costs little and wastes few."""
-        length = jnp.minimum(1 + (last.done >> 3), ROUND)
-
-        def sweep(count: Int[Array, ""], carry: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
-            added, change = carry
-            change = ops.materialize(change + drift(change))
-            counts = last.going & (last.done + count < backups)
-            return ops.materialize(added + jnp.where(counts, change, 0)), change
-
+        if chain.merged:
+            length = jnp.minimum(2 + 2 * (last.done >> 3), ROUND)
+        else:
+            length = jnp.minimum(1 + (last.done >> 3), ROUND)
         turns = jnp.minimum(length, ops.max_over_lanes(backups) - last.done)
-        added, change = ops.loop(0, turns, sweep, (jnp.zeros_like(start), last.change))
+        carry, early = (jnp.zeros_like(start), last.change), last.done < PLAIN_SWEEPS
+        if not chain.merged:
+            carry, turns = sweeps_after(last, turns * early, True, carry), turns * ~early
+        added, change = sweeps_after(last, turns, False, carry)
         return after_round(last, length, ops.materialize(last.total + added), change)
 
     def unrolled_round(carry: tuple[_Sweeps, Vector]) -> tuple[_Sweeps, Vector]:
         """An accelerator's rounds have one length. What rounding leaves out goes into the next."""
         last, remainder = carry
 
-        def sweep(sums: tuple[Vector, Vector], done: Array) -> tuple[tuple[Vector, Vector], None]:
+        def sweep(sums: Pair, done: Array) -> tuple[Pair, None]:
             added, change = sums
             change += drift(change)
             return (added + jnp.where(last.going & (done < backups), change, 0), change), None
@@ -161,20 +132,40 @@ def back_up(
     return ops.kernel(iterate)
 
 
+def cold_start(chain: Chain, costs: Vector, reach: Scalar) -> Vector:
+    """A start for `back_up`, where there is no guess and the costs are not negative.
+
+    In an episodic MDP, MacQueen's bound leaves the slowest decay to the sweeps. If those are long,
+    it pays to skip each state's stays, as Jacobi's method does, and to extrapolate that decay.
+    """
+    merged = chain.merged
+    if merged is None or len(merged.columns) == 1:
+        return jnp.zeros_like(costs)
+    moving = jnp.maximum(chain.leaving + merged.weights.sum((0, 1)), 1 / (1 + reach))
+    stays = ops.materialize(1 / moving)
+
+    def sweep(_: Int[Array, ""], carry: tuple[Vector, Vector, Scalar]) -> tuple[Array, ...]:
+        total, change, _ = carry
+        return total + change, ops.materialize(stays * merged.times(change)), change.sum()
+
+    first = jnp.zeros_like(costs), stays * costs, jnp.ones_like(reach)
+    total, change, before = ops.kernel(
+        lambda: ops.loop(0, JACOBI_SWEEPS * chain.oracle.episodic, sweep, first)  # type: ignore[arg-type]
+    )
+    decay = jnp.where(change.sum() < before, change.sum() / before, 0)
+    return total + change * jnp.minimum(1 / (1 - decay), 1 + reach)
+
+
 def cancellation(start: Vector, result: Vector) -> Scalar:
     """The rounding error that `back_up` leaves in a result much smaller than its start."""
     return 4 * jnp.finfo(start.dtype).eps * (abs(start) - abs(result)).max()
 
 
 def after_steps(
-    model: Model,
-    oracle: Oracle,
-    policy: Table,
-    values: Vector,
-    steps: Int[Array, ""],
-    allowed_error: Scalar,
+    chain: Chain, values: Vector, steps: Int[Array, ""], allowed_error: Scalar
 ) -> Vector:
     """(γP_π)^steps values, in the reachable states. Nothing cancels, so it keeps its digits."""
+    model, oracle = chain.model, chain.oracle
 
     def unfinished(left: Int[Array, ""], values: Vector) -> Bool[Array, ""]:
         low, high = _range(values, oracle.reachable)
@@ -183,8 +174,7 @@ def after_steps(
 
     def sweep(carry: tuple[Int[Array, ""], Vector]) -> tuple[Int[Array, ""], Vector]:
         left, values = carry
-        moved = (policy * expected_next(oracle, values)).sum(1)
-        return ops.choose(unfinished(left, values), (left - 1, moved), carry)
+        return ops.choose(unfinished(left, values), (left - 1, chain.step(values)), carry)
 
     left, values = ops.kernel(
         lambda: lax.while_loop(lambda x: ops.max_over_lanes(unfinished(*x)), sweep, (steps, values))
@@ -192,75 +182,5 @@ def after_steps(
     return model.power(left) * values
 
 
-def lifetime(model: Model, oracle: Oracle, policy: Table) -> Lifetime:
-    """It follows from γ or the MDP's horizon; failing those, from the episodes' half-life."""
-    if not oracle.open_ended:
-        reach = model.discount * model.geometric_sum(oracle.max_steps)
-        return Lifetime(oracle.max_steps, reach, False)
-
-    def lasting(carry: tuple[Int[Array, ""], Vector]) -> Bool[Array, ""]:
-        steps, survival = carry
-        return (steps < LONGEST_EPISODE) & (survival.max() > 0.5)
-
-    def step(carry: tuple[Int[Array, ""], Vector]) -> tuple[Int[Array, ""], Vector]:
-        steps, survival = carry
-        later = (policy * expected_next(oracle, survival)).sum(1)
-        trapped = (later >= survival).all()
-        return jnp.where(trapped, LONGEST_EPISODE, steps + 1), jnp.minimum(later, survival)
-
-    first = jnp.int32(0), jnp.ones_like(oracle.optimal)
-    half_life, _ = ops.kernel(lambda: lax.while_loop(lasting, step, first))
-    endless = half_life >= LONGEST_EPISODE
-    steps = jnp.where(endless, LONGEST_EPISODE, 200 * half_life)
-    return Lifetime(steps, 2 * half_life.astype(model.dtype), endless)
-
-
-def visits(oracle: Oracle, policy: Table, life: Lifetime, start: Vector) -> Vector:
-    """Σ_t γᵗ P(s_t = s) from the training distribution, each state's to its own digits."""
-    residual = visits_residual(oracle, policy, start)
-    return jnp.maximum(start + visits_correction(oracle, policy, life, start, residual), 0)
-
-
-def first_visits(oracle: Oracle, life: Lifetime) -> Vector:
-    """A start for `visits`. Where no episode ends their total is known, and only mixing is left."""
-    return oracle.initial * jnp.where(oracle.episodic, 1, 1 + life.reach)
-
-
-def visits_residual(oracle: Oracle, policy: Table, visits: Vector) -> Vector:
-    """What one sweep would add to an estimate of the visits."""
-    return oracle.initial - visits + _push(oracle, policy, visits)
-
-
-def visits_correction(
-    oracle: Oracle, policy: Table, life: Lifetime, start: Vector, residual: Vector
-) -> Vector:
-    """What all the sweeps would add to `start`, given what the first one does."""
-
-    def without_drift(change: Vector) -> Vector:
-        """Where no episode ends, the changes sum to 0 but for rounding."""
-        excess = ops.materialize(jnp.where(oracle.episodic, 0, change.sum()))
-        return ops.materialize(change - excess * oracle.initial)
-
-    def unfinished(carry: tuple[Int[Array, ""], Vector, Vector]) -> Bool[Array, ""]:
-        count, added, change = carry
-        allowed = oracle.tolerance * jnp.maximum(start + added, 0)
-        return (count < life.steps) & (life.reach * abs(change) > allowed).any()
-
-    def sweep(carry: tuple[Int[Array, ""], Vector, Vector]) -> tuple[Array, Vector, Vector]:
-        count, added, change = carry
-        change = without_drift(_push(oracle, policy, change))
-        return count + 1, added + change, change
-
-    first = without_drift(residual)
-    return ops.kernel(lambda: lax.while_loop(unfinished, sweep, (jnp.int32(1), first, first))[1])
-
-
 def _range(values: Vector, among: Bool[Array, "S"] | bool) -> tuple[Scalar, Scalar]:
     return jnp.where(among, values, jnp.inf).min(), jnp.where(among, values, -jnp.inf).max()
-
-
-def _push(oracle: Oracle, policy: Table, mass: Vector) -> Vector:
-    """γP_πᵀ mass."""
-    if oracle.backward is None:
-        raise MissingTranspose
-    return ops.materialize(oracle.backward.times(ops.materialize(mass[:, None] * policy).ravel()))

@@ -20,6 +20,7 @@ _KERNEL_SAFE = {
     *("random_wrap", "random_unwrap"),
     *(each.name for each in (primitives.materialize_p, primitives.max_over_lanes_p)),
     *(each.name for each in (primitives.materialize_words_p, primitives.kernel_p)),
+    primitives.lookup_p.name,
 }
 
 

@@ -36,9 +36,8 @@ from jaxpg.lanes.rules import RULES, Value
 T = TypeVar("T")
 Turn = Callable[[list[Array], list[Array]], tuple[list[Array], list[Array]]]
 
-LOCAL_SCATTER, CLUSTER_SCATTER = 512, 8192
-"""XLA's own scatter is faster past 512 entries. But it leaves the loop to its thread pool, whose
-spinning slows other workers on the same cores."""
+LARGEST_SCATTER = 8192
+"""Up to here, updating entries one by one beats leaving the kernel for XLA's own scatter."""
 UNROLLED_EQUATIONS = 1024
 """For one lane alone, a scan of no more equations than this in all is unrolled."""
 _MERGEABLE = {"mul", "div", "sqrt", "square", "integer_pow", "pow", "exp", "log"}
@@ -52,17 +51,16 @@ class Options(NamedTuple):
     """Whether the result goes straight to the compiler, to be neither mapped nor derived."""
     fuse_loops: bool = False
     """For CPUs: compile each `ops.kernel` whole, and round the same way in every tile."""
-    max_scatter: int = LOCAL_SCATTER
+    max_scatter: int = LARGEST_SCATTER
     """The most entries, over all lanes, that a kernel may update at once."""
     accelerator: bool = False
     """For GPUs and TPUs: leave fusion to XLA, and write no entry twice in one operation."""
 
     @classmethod
-    def for_platform(cls, platform: str, on_cluster: bool = False) -> "Options":
+    def for_platform(cls, platform: str) -> "Options":
         """The options for a program that is about to be compiled."""
         fuse_loops = platform == "cpu" and xla.has_kernels()
-        max_scatter = CLUSTER_SCATTER if on_cluster else LOCAL_SCATTER
-        return cls(True, fuse_loops, max_scatter, accelerator=platform != "cpu")
+        return cls(True, fuse_loops, accelerator=platform != "cpu")
 
 
 def lanewise(function: Callable[..., T], *args: PyTree, lanes: int, mapped: PyTree = True) -> T:
@@ -170,6 +168,8 @@ class _Mapper:
             and (mapped or self.options.fuse_loops)
         ):
             results = [rules.reduce(eqn, operands[0].array, self.materialize)]
+        elif mapped and eqn.primitive is primitives.lookup_p:
+            results = [rules.lookup(lanes, operands[0], operands[1], self.materialize)]
         elif mapped and name in RULES:
             results = [RULES[name](eqn, lanes, *operands)]
         elif mapped or any(_flags(operands)):

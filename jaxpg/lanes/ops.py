@@ -124,11 +124,15 @@ def when(condition: Bool[Array, ""], function: Callable[[T], T], value: T) -> T:
     return loop(0, needed, lambda _, old: choose(condition, function(old), old), value)
 
 
-def retry(attempt: Callable[[Bool[Array, ""], Bool[Array, ""], T], tuple[T, Array]], value: T) -> T:
+def retry(
+    attempt: Callable[[Bool[Array, ""], Bool[Array, ""], T], tuple[T, Array]],
+    value: T,
+    wanted: Bool[Array, ""] | bool = True,
+) -> T:
     """Call `attempt(again, wanted, value)` once, and a second time if it asks for that.
 
     It returns a value, and whether to try again. Its code is compiled only once, and it may skip
-    its work for a run whose result is not `wanted`.
+    its work for a run whose result is not `wanted`. Such a run keeps `value`.
     """
 
     def turn(carry: tuple[Array, Array, T]) -> tuple[Array, Array, T]:
@@ -136,7 +140,7 @@ def retry(attempt: Callable[[Bool[Array, ""], Bool[Array, ""], T], tuple[T, Arra
         new, failed = attempt(count > 0, wanted, old)
         return count + 1, wanted & failed, choose(wanted, new, old)
 
-    first = jnp.int32(0), jnp.bool_(True), value
+    first = jnp.int32(0), jnp.asarray(wanted), value
     return lax.while_loop(lambda x: (x[0] < 2) & max_over_lanes(x[1]), turn, first)[2]
 
 
@@ -145,6 +149,12 @@ def read(array: Shaped[Array, "n ..."], start: Index, size: int | None = None) -
     start = _unsigned(start)
     part = lax.dynamic_slice_in_dim(array, start, size or 1, allow_negative_indices=False)
     return part if size else part.squeeze(0)
+
+
+def read_column(array: Shaped[Array, "m n"], index: Index) -> Shaped[Array, "m"]:
+    """Entry `index` of the second axis."""
+    start = _unsigned(index)
+    return lax.dynamic_slice_in_dim(array, start, 1, 1, allow_negative_indices=False).squeeze(1)
 
 
 def write(array: Shaped[Array, "n ..."], index: Index, value: Array) -> Shaped[Array, "n ..."]:

@@ -81,7 +81,9 @@ def _like_first(first: Aval, *others: Aval, **params: object) -> Aval:
 def gather_rows(table: Shaped[Array, "n ..."], index: Int[Array, "..."]) -> Shaped[Array, "..."]:
     """XLA clamps an unsigned index in half the time, and `table[index]` would make it signed."""
     unsigned, row = jnp.asarray(index).astype(jnp.uint32)[..., None], table.shape[1:]
-    numbers = lax.GatherDimensionNumbers(tuple(range(index.ndim, index.ndim + len(row))), (0,), (0,))
+    numbers = lax.GatherDimensionNumbers(
+        tuple(range(index.ndim, index.ndim + len(row))), (0,), (0,)
+    )
     return lax.gather(table, unsigned, numbers, (1, *row), mode=UNCHECKED["mode"])
 
 

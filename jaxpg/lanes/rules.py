@@ -15,8 +15,10 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 from jaxtyping import Array
 
-from jaxpg.lanes import ops, primitives, programs
+from jaxpg.lanes import ops, primitives, programs, xla
 from jaxpg.lanes.primitives import UNCHECKED
+
+Materialize = Callable[[Array], Array]
 
 SELECT_SHARED, SELECT_OWN = 16, 32
 """Up to these lengths, selecting among a table's entries beats gathering from it."""
@@ -54,13 +56,13 @@ class Value(NamedTuple):
         return jnp.broadcast_to(array, (*(array.shape[:-1] if shape is None else shape), lanes))
 
 
-def reduce(eqn: JaxprEqn, array: Array, materialize: Callable[[Array], Array]) -> Array:
+def reduce(eqn: JaxprEqn, array: Array, materialize: Materialize) -> Array:
     """Reduce in an order that depends on the axes' lengths alone, never on the lanes."""
     combine = REDUCTIONS[eqn.primitive.name]
 
     def fold(array: Array, axis: int) -> Array:
         length = array.shape[axis]
-        width = 1 if length <= 24 else length // 12
+        width = 1 if length <= 32 else length // 12
         starts = range(0, length - width + 1, width)
         total = functools.reduce(
             combine, (lax.slice_in_dim(array, i, i + width, axis=axis) for i in starts)
@@ -165,7 +167,8 @@ def _flat(index: Value, lanes: int) -> Array:
     return spread * lanes + lax.broadcasted_iota(spread.dtype, spread.shape, spread.ndim - 1)
 
 
-def _lookup(eqn: JaxprEqn, lanes: int, table: Value, index: Value) -> Array:
+def lookup(lanes: int, table: Value, index: Value, materialize: Materialize) -> Array:
+    """The rule for `ops.lookup`."""
     if not index.mapped:
         return primitives.gather_rows(table.array, index.array)
     if lanes >= VECTOR and len(table.array) <= (SELECT_OWN if table.mapped else SELECT_SHARED):
@@ -183,7 +186,8 @@ def _lookup(eqn: JaxprEqn, lanes: int, table: Value, index: Value) -> Array:
             )
         return entries[0]
     if table.mapped:
-        return ops.lookup(table.array.ravel(), _flat(index, lanes))
+        # LLVM would work out each lane's position on its own, unless they are stored first.
+        return ops.lookup(table.array.ravel(), materialize(_flat(index, lanes)))
     return ops.lookup(table.array, index.array)
 
 
@@ -214,29 +218,33 @@ def update_singly(
     eqn: JaxprEqn, lanes: int, table: Value, index: Value, values: Value, *active: Value
 ) -> Array:
     """`accumulate` or `update` with no scatter, which XLA cannot put inside a kernel."""
-    combine = primitives.COMBINERS[eqn.params.get("combine", "add")]
-    array, amounts = table.spread(lanes), values.spread(lanes).ravel()
-    masks = [mask.spread(lanes).ravel() for mask in active]
-    positions = _flat(index, lanes).ravel()
+    combine, array = primitives.COMBINERS[eqn.params.get("combine", "add")], table.spread(lanes)
+    entries = _flat(index, lanes), *(each.spread(lanes) for each in (values, *active))
+    # Stored while they have a lane axis: a flat loop over them would not be vectorised.
+    columns = [(xla.stored(each) if lanes > 1 else each).ravel() for each in entries]
+    turns, rest = divmod(len(columns[0]), UNROLLED_UPDATES)
+    whole = turns * UNROLLED_UPDATES
+    by_turn = [column[:whole].reshape(turns, UNROLLED_UPDATES) for column in columns]
 
-    entries = positions, amounts, *masks
-    turns, rest = divmod(len(positions), UNROLLED_UPDATES)
-
-    def update_some(array: Array, first: Array | int, count: int) -> Array:
-        for place in range(count):
-            position, amount, *allowed = (ops.read(each, first + place) for each in entries)
-            old = ops.read(array, position)
-            new = combine(old, amount)
-            for mask in allowed:
-                new = jnp.where(mask, new, old)
-            array = ops.write(array, position, new)
-        return array
+    def update_one(array: Array, position: Array, amount: Array, *allowed: Array) -> Array:
+        old = ops.read(array, position)
+        new = combine(old, amount)
+        for mask in allowed:
+            new = jnp.where(mask, new, old)
+        return ops.write(array, position, new)
 
     def next_turn(turn: Array, array: Array) -> Array:
-        return update_some(array, turn * UNROLLED_UPDATES, UNROLLED_UPDATES)
+        for place in range(UNROLLED_UPDATES):
+            corner = turn.astype(jnp.uint32), np.uint32(place)
+            array = update_one(
+                array, *(lax.dynamic_slice(x, corner, (1, 1))[0, 0] for x in by_turn)
+            )
+        return array
 
     flat = ops.loop(0, turns, next_turn, array.ravel()) if turns else array.ravel()
-    return update_some(flat, turns * UNROLLED_UPDATES, rest).reshape(array.shape)
+    for place in range(whole, whole + rest):
+        flat = update_one(flat, *(column[place] for column in columns))
+    return flat.reshape(array.shape)
 
 
 RULES: dict[str, Callable[..., Array]] = {
@@ -253,7 +261,6 @@ RULES: dict[str, Callable[..., Array]] = {
     "stack": _stack,
     "transpose": _transpose,
     primitives.accumulate_p.name: _accumulate,
-    primitives.lookup_p.name: _lookup,
     primitives.multiply_add_p.name: _multiply_add,
     primitives.update_p.name: _update,
 }

@@ -59,9 +59,7 @@ def backwards(
         later, first = chain(link, last, np.arange(count, dtype=np.int32)[::-1])
         return first, jnp.concatenate([first[None], later[:0:-1]])
 
-    def turn(number: Int[Array, ""], carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        place = count - 1 - number
-        value = link(place, carry[0])
-        return value, ops.write(carry[1], place, value)
-
-    return ops.repeat(count, turn, (last, jnp.zeros(count, last.dtype)))
+    values = [last]
+    for place in reversed(range(count)):
+        values.append(ops.materialize(link(jnp.int32(place), values[-1])))
+    return values[-1], ops.materialize(jnp.stack(values[:0:-1]))

@@ -88,7 +88,9 @@ def stored(array: Array) -> Array:
 def stored_words(first: Array, second: Array) -> list[Array]:
     """`stored` for two arrays of 32-bit words. A loop has one output, so they become complex."""
     both = stored(lax.complex(*(lax.bitcast_convert_type(x, np.float32) for x in (first, second))))
-    return [lax.bitcast_convert_type(x, first.dtype) for x in (lax.real(both), lax.imag(both))]
+    # Taken apart in one flat loop each, since the last entries of such a loop are not vectorised.
+    parts = lax.real(both.ravel()), lax.imag(both.ravel())
+    return [stored(lax.bitcast_convert_type(x, first.dtype)).reshape(first.shape) for x in parts]
 
 
 def rounded(array: Array) -> Array:

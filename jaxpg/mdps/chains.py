@@ -6,6 +6,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from jaxpg.mdps import linear, outcomes
+from jaxpg.mdps.cache import cached
 from jaxpg.mdps.mdp import MDP
 
 
@@ -31,6 +32,15 @@ def transition_matrix(
     # The graph routines of SciPy 1.13 take only 32-bit indices.
     matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
     return matrix
+
+
+def possible_moves(mdp: MDP) -> sparse.csr_array:
+    """The graph of the moves that any policy can make. It is built once, so do not change it."""
+    return cached(_possible_moves, mdp)
+
+
+def _possible_moves(mdp: MDP) -> sparse.csr_array:
+    return transition_matrix(mdp, mdp.available.astype(float))
 
 
 def values(
@@ -89,7 +99,7 @@ def steps_to(mdp: MDP, goals: Bool[np.ndarray, "S"]) -> Float[np.ndarray, "S"]:
     Returns:
         The number of steps, or inf where no goal can be reached.
     """
-    graph = transition_matrix(mdp, mdp.available.astype(float)).T
+    graph = possible_moves(mdp).T
     return csgraph.dijkstra(graph, indices=np.flatnonzero(goals), unweighted=True, min_only=True)
 
 

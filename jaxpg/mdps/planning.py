@@ -68,9 +68,11 @@ def evaluate(mdp: MDP, policy: ArrayLike, horizon: int | None = None) -> Evaluat
         q_values = bellman.backup(mdp, mdp.mean_rewards, values)
     else:
         horizon, values = checks.whole("horizon", horizon), np.zeros(mdp.num_states)
-        for _ in range(horizon + 1):
-            q_values = bellman.backup(mdp, mdp.mean_rewards, values)
-            values = (table * q_values).sum(1)
+        matrix, rewards = chains.transition_matrix(mdp, table), (table * mdp.mean_rewards).sum(1)
+        for _ in range(horizon):
+            values = rewards + mdp.discount * (matrix @ values)
+        q_values = bellman.backup(mdp, mdp.mean_rewards, values)
+        values = (table * q_values).sum(1)
     q_values = np.where(mdp.available, q_values, -np.inf)
     return Evaluation(float(mdp.evaluation @ values), values, q_values, table, mdp, horizon)
 

@@ -17,7 +17,6 @@ class Hardware(NamedTuple):
     """How many tiles it advances at once: one on each core or device."""
     memory: int
     """The bytes that each of those has."""
-    on_cluster: bool = False
 
 
 def default_platform() -> str:

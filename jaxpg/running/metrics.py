@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, Int, PyTree
 
 from jaxpg.agents.context import Context, Scalar, Vector
 from jaxpg.core import regret, rollout
+from jaxpg.core.gap import policy_gap
 from jaxpg.core.names import stored_as
 from jaxpg.core.policy import Logits
 from jaxpg.core.rollout import Trajectory
@@ -62,7 +63,7 @@ class Gap(Metric, stored_as="gap"):
     def read(self, memory: tuple[()], context: Context) -> Readings:
         model, oracle = context.model, context.oracle
         policy = context.recorded_policy.probabilities(model.dtype)
-        gap, _ = regret.gap(model, oracle, policy, jnp.zeros_like(oracle.optimal))
+        gap, _ = policy_gap(model, oracle, policy)
         return {"gap": gap * oracle.unit}
 
 
@@ -166,7 +167,7 @@ class UntruncatedRegret(ExactRegret, stored_as="untruncated_regret"):
 
     def track(self, memory: Losses, played: Played) -> Losses:
         context = played.context
-        gap, guess = regret.gap(context.model, context.oracle, context.policy, memory.guess)
+        gap, guess = policy_gap(context.model, context.oracle, context.policy, memory.guess)
         gap *= context.oracle.unit
         total = memory.total.add(gap * played.episodes)
         endless = jnp.isinf(gap + memory.total.high)  # compensating an infinite sum gives NaN
@@ -202,7 +203,7 @@ class BestIterate(Metric, stored_as="best_iterate"):
         return {"best_gap": best.gap * context.oracle.unit, "best_policy": best.policy}
 
     def _with(self, best: Best, context: Context) -> Best:
-        gap, guess = regret.gap(context.model, context.oracle, context.policy, best.guess)
+        gap, guess = policy_gap(context.model, context.oracle, context.policy, best.guess)
         policy = ops.choose(gap < best.gap, context.recorded_policy, best.policy)
         return Best(jnp.where(gap < best.gap, gap, best.gap), policy, guess)
 

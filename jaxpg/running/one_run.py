@@ -77,6 +77,8 @@ def advance(
     def update(index: Int[Array, ""], before: _Carry) -> _Carry:
         (key, state, memories), buffer, rows = before
         context = player.context_at(state, Stream(key, index))
+        if rows and rows.policy is not None:
+            context.given(policy=rows.policy)
         batch = player.play(context, buffer, rows.table if rows else None)
         played = Played(context, batch, counted)
         tracked = {name: metric.track(memories[name], played) for name, metric in metrics.items()}

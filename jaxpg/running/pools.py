@@ -94,7 +94,7 @@ class ClusterPool:
                 f"The cluster's workers compute on different platforms: {sorted(platforms)}. "
                 "Use workers of one kind."
             )
-        return min(found, key=lambda each: each.memory)._replace(on_cluster=True)
+        return min(found, key=lambda each: each.memory)
 
     def _share(self, thing: object) -> str:
         from distributed import WorkerPlugin

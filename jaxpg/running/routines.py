@@ -27,7 +27,6 @@ class Layout(NamedTuple):
     varying: tuple[bool, ...]
     """For each of a point's input arrays, whether it differs between lanes."""
     platform: str
-    on_cluster: bool
 
 
 class Each(NamedTuple):
@@ -103,7 +102,7 @@ class Routine:
         def on_tile(read: Sequence[jax.Array], *arguments: PyTree) -> PyTree:
             given = dict(zip(places, read, strict=True))
             arrays = [given.get(place) for place in range(count)] + jax.tree.leaves(arguments)
-            options = Options.for_platform(platform, layout.on_cluster)
+            options = Options.for_platform(platform)
             mapper = map_in_turn if self.runs_apart else map_program
             results = mapper(self.program, arrays, mapped, lanes, options)
             return jax.tree.unflatten(jax.tree.structure(self.outputs), results)

@@ -30,5 +30,6 @@ def with_layout(player: Player, agent: Agent, mdp: MDP, metrics: Iterable[Metric
     may_overrun = holds_users_code(agent.horizon if agent.shares_horizon else agent)
     if not (agent.learns_by_rows and agent.batch_size == 1 and visits_few) or may_overrun:
         return player
-    apart = pairs > HUGE_TABLE and not any(metric.tracks_policy for metric in metrics)
-    return player.replace(by_rows=True, runs_apart=apart)
+    tracked = any(metric.tracks_policy for metric in metrics)
+    apart = pairs > HUGE_TABLE and not tracked
+    return player.replace(by_rows=True, keeps_policy=tracked, runs_apart=apart)

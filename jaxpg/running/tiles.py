@@ -76,7 +76,7 @@ def cut(group: Group, workers: int, hardware: Hardware) -> Iterator[Tile]:
         whole = np.bincount(tables) * len(group.request.seeds)
         first = tile_width(group.points[0], varying, whole.tolist(), workers, hardware)
         width = first if 2 * max(map(len, cohorts)) > first else width
-    layout = Layout(width, varying, hardware.platform, hardware.on_cluster)
+    layout = Layout(width, varying, hardware.platform)
     for cohort in cohorts:
         for runs, lanes in _pieces(cohort, width):
             yield _tile(group, layout, runs, lanes, workers)

@@ -1,0 +1,62 @@
+"""The Markov chain that a policy induces, as maps on vectors of the states' values."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from jaxpg.core.matrix import Matrix
+from jaxpg.core.model import Model
+from jaxpg.core.oracle import Oracle
+from jaxpg.core.policy import Table
+from jaxpg.lanes import ops
+
+Scalar = Float[Array, ""]
+Vector = Float[Array, "S"]
+
+
+class Chain(NamedTuple):
+    """γP_π. The value after an episode's end is 0."""
+
+    model: Model
+    oracle: Oracle
+    policy: Table
+    leaving: Vector
+    """1 - γ P(the episode goes on)."""
+    merged: Matrix | None
+    """γP_π without its diagonal, if the oracle has `neighbours`."""
+
+    @classmethod
+    def of(cls, model: Model, oracle: Oracle, policy: Table) -> "Chain":
+        leaving = ops.materialize((policy * oracle.leaving).sum(1))
+        merged = oracle.neighbours.under(policy) if oracle.neighbours else None
+        return cls(model, oracle, policy, leaving, merged)
+
+    def mean(self, table: Table) -> Vector:
+        """Each state's mean of a table under the policy."""
+        return ops.materialize((self.policy * table).sum(1))
+
+    def step(self, values: Vector) -> Vector:
+        """γP_π values. Nothing cancels, but each step adds the probabilities' rounding error."""
+        return self.mean(expected_next(self.oracle, values))
+
+    def drift(self, values: Vector) -> Vector:
+        """(γP_π - I) values. That error multiplies only the differences between states."""
+        if self.merged:
+            return self.merged.times(values, less=values) - self.leaving * values
+        return (self.policy * expected_change(self.oracle, values)).sum(1) - self.leaving * values
+
+
+def expected_next(oracle: Oracle, values: Vector) -> Table:
+    """γ E[values(s′) | s, a]."""
+    return ops.materialize(oracle.forward.times(values))
+
+
+def expected_change(oracle: Oracle, values: Vector) -> Table:
+    """γ E[values(s′) - values(s) | s, a], over the outcomes that do not end the episode.
+
+    Rounded probabilities do not sum to exactly 1, and near γ = 1 that error would be multiplied
+    by 1/(1 - γ). In this form it multiplies only the differences between states.
+    """
+    own = jnp.broadcast_to(values[:, None], oracle.shortfall.shape)
+    return oracle.forward.times(values, less=own)
