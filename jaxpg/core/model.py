@@ -13,7 +13,7 @@ from jaxpg.core.alias import Alias, alias_table
 from jaxpg.core.bits import Bits, Purpose, Stream
 from jaxpg.core.component import Component, field
 from jaxpg.core.precision import SINGLE, as_arrays, float_type
-from jaxpg.lanes.ops import exp, lookup
+from jaxpg.lanes.ops import exp, lookup, materialize
 from jaxpg.mdps.mdp import MDP
 from jaxpg.mdps.planning import uniform_policy
 
@@ -103,8 +103,8 @@ class Model(Component):
 
     def start(self, stream: Stream) -> Int[Array, ""]:
         """A draw from ρ."""
-        slot = self.starts.sample(jnp.int32(0), stream.draw(Purpose.START)[0])
-        return lookup(self.start_state, slot)
+        word = materialize(stream.draw(Purpose.START)[0])
+        return materialize(lookup(self.start_state, self.starts.sample(jnp.int32(0), word)))
 
     def outcome(self, state: Int[Array, ""], action: Int[Array, ""], word: Bits) -> Int[Array, ""]:
         """The slot of a draw from p(· | state, action)."""
