@@ -64,6 +64,8 @@ class Agent(Component):
 
     needs_model: ClassVar[bool] = False
     """Whether `task` should hold the model."""
+    counts_successors: ClassVar[bool] = False
+    """Whether the task and the batches should have what `Counts` needs."""
     context_type: ClassVar[type[Context]] = Context
     """What metrics are given."""
 

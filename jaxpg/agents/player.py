@@ -50,6 +50,8 @@ class Player(Component):
     reward_range: tuple[Float[Array, ""], Float[Array, ""]]
     capacity: int = static()
     """The steps that a trajectory's buffer has room for."""
+    num_entries: int = static(default=0)
+    """The task's."""
     by_rows: bool = static(default=False)
     """Whether an update touches only the rows of the states visited."""
     keeps_policy: bool = static(default=False)
@@ -67,15 +69,17 @@ class Player(Component):
         oracle = solved(mdp, dtype).oracle
         if dtype == DOUBLE and agent.learns_exactly:
             oracle = oracle.replace(**as_arrays(FINEST, dtype)._asdict())
-        model = sampling_tables(mdp, shift, scale, dtype)
-        if getattr(agent, "counts_successors", False):
+        model, entries = sampling_tables(mdp, shift, scale, dtype), 0
+        if agent.counts_successors:
             model = cached(_counting_model_in, mdp, shift, scale, dtype)
+            entries = len(model.successors.next_state)
         return cls(
             as_arrays(agent, dtype, copy=True),
             model.replace(block=block_size(longest)),
             oracle,
             as_arrays((low, high), dtype),  # type: ignore[arg-type]
             capacity=max(least_capacity, 1 << longest.bit_length()),
+            num_entries=entries,
         )
 
     def for_accelerator(self, runs: int, longest_horizon: int) -> Self:
@@ -97,12 +101,8 @@ class Player(Component):
     def task(self) -> Task:
         model = self.model
         tables = (model, self.oracle) if self.agent.needs_model else None
-        task = Task(
-            model.available, model.discount, model.one_minus_discount, self.reward_range, tables
-        )
-        if isinstance(model, CountingModel):
-            return task.replace(num_entries=len(model.successors.next_state))
-        return task
+        discounts = model.discount, model.one_minus_discount
+        return Task(model.available, *discounts, self.reward_range, tables, self.num_entries)
 
     @property
     def buffer_shape(self) -> tuple[int, ...]:

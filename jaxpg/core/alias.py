@@ -30,8 +30,14 @@ class Alias(Component):
 
     def sample(self, row: Int[Array, "..."], bits: Bits) -> Int[Array, "..."]:
         """The slot that `bits` picks in `row`."""
+        return self.cell_and_slot(row, bits)[1]
+
+    def cell_and_slot(
+        self, row: Int[Array, "..."], bits: Bits
+    ) -> tuple[Int[Array, "..."], Int[Array, "..."]]:
+        """`sample`, with the slot's cell, which is known one look-up sooner."""
         if not self.is_random:
-            return 2 * row
+            return row, 2 * row
         width: UInt32[ArrayLike, "..."]
         if self.width_bits is None:
             assert self.row_start is not None and self.row_bits is not None
@@ -39,7 +45,7 @@ class Alias(Component):
         else:
             start, width = row << self.width_bits, np.uint32(self.width_bits)
         cell = materialize(start + (bits >> (32 - width)).astype(jnp.int32))
-        return 2 * cell + ((bits << width) >= lookup(self.threshold, cell))
+        return cell, 2 * cell + ((bits << width) >= lookup(self.threshold, cell))
 
     def row(self, slot: Int[Array, "..."]) -> Int[Array, "..."]:
         """The row that a slot belongs to."""

@@ -73,12 +73,22 @@ class Component:
 
     _meaning: ClassVar[Meaning | None] = None
     """None for a user's class, which is known by what it computes instead."""
+    _layout: ClassVar[list[tuple[str, object, bool]]]
+    """Each field's name, its key in the pytree, and whether it is static."""
 
     def __init_subclass__(cls, stored_as: str | None = None, version: int = 1) -> None:
         cls._meaning = Meaning(stored_as, version) if stored_as else None
         _inherit_declarations(cls)
         dataclasses.dataclass(frozen=True, eq=False, init="__init__" not in vars(cls))(cls)
         cls.__init__ = _converting(cls.__init__)  # type: ignore[method-assign]
+        cls._layout = [
+            (
+                each.name,
+                jax.tree_util.GetAttrKey(stored_name(each)),
+                bool(each.metadata.get("static")),
+            )
+            for each in fields(cls)
+        ]
         jax.tree_util.register_pytree_with_keys(cls, _flatten, cls._unflatten)
 
     def replace(self, **changes: object) -> Self:
@@ -143,11 +153,11 @@ def _convert(component: Component, declared: Iterable[dataclasses.Field[object]]
 
 def _flatten(component: Component) -> tuple[list[tuple[object, object]], Hashable]:
     names, children, fixed = [], [], []
-    for each in fields(component):
-        value = getattr(component, each.name)
-        if isinstance(value, str) or is_code(value) or each.metadata.get("static"):
-            fixed.append((each.name, value))
+    for name, key, is_static in component._layout:
+        value = getattr(component, name)
+        if is_static or isinstance(value, str) or is_code(value):
+            fixed.append((name, value))
         else:
-            names.append(each.name)
-            children.append((jax.tree_util.GetAttrKey(stored_name(each)), value))
+            names.append(name)
+            children.append((key, value))
     return children, (tuple(names), tuple(fixed))

@@ -5,7 +5,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 from numpy.typing import DTypeLike
 
 from jaxpg.core import bits
@@ -41,6 +41,8 @@ class Model(Component):
 
     outcomes: Alias
     next_state: Int[Array, "slots"]
+    next_states_by_cell: UInt32[Array, "cells"] | None
+    """A cell's two next states in one word, which can be read beside its threshold."""
     rewards: Float[Array, "pairs_or_slots"]
     noise: Float[Array, "slots"] | None
     starts: Alias
@@ -106,9 +108,18 @@ class Model(Component):
         word = materialize(stream.draw(Purpose.START)[0])
         return materialize(lookup(self.start_state, self.starts.sample(jnp.int32(0), word)))
 
-    def outcome(self, state: Int[Array, ""], action: Int[Array, ""], word: Bits) -> Int[Array, ""]:
-        """The slot of a draw from p(· | state, action)."""
-        return self.outcomes.sample(state * self.num_actions + action, word)
+    def outcome(
+        self, state: Int[Array, ""], action: Int[Array, ""], word: Bits
+    ) -> tuple[Int[Array, ""], Int[Array, ""]]:
+        """The cell and the slot of a draw from p(· | state, action)."""
+        return self.outcomes.cell_and_slot(state * self.num_actions + action, word)
+
+    def state_after(self, cell: Int[Array, ""], slot: Int[Array, ""]) -> Int[Array, ""]:
+        """`next_state` at the slot."""
+        if self.next_states_by_cell is None:
+            return lookup(self.next_state, slot)
+        both = lookup(self.next_states_by_cell, cell)
+        return ((both >> 16 * (slot & 1).astype(jnp.uint32)) & 0xFFFF).astype(jnp.int32)
 
     def reward(
         self, slot: Int[Array, "..."], stream: Stream, time: Int[Array, "..."]
@@ -141,8 +152,8 @@ def mdp_step(
     Returns:
         The next state, which is S if the episode has ended, and the reward.
     """
-    slot = model.outcome(state, action, stream.draw(Purpose.STEP, time)[1])
-    return lookup(model.next_state, slot), model.reward(slot, stream, time)
+    cell, slot = model.outcome(state, action, stream.draw(Purpose.STEP, time)[1])
+    return model.state_after(cell, slot), model.reward(slot, stream, time)
 
 
 def build_model(
@@ -184,8 +195,13 @@ def build_model(
         "reward_bound": max(-low, high),
         "ended_reward": -reward_shift * reward_scale * mdp.episodic,
     }
+    next_state = with_idle(np.where(table.ends, states, table.next_state), states)[slots]
+    in_pairs = outcomes.is_random and states < 2**16
     arrays = {
-        "next_state": with_idle(np.where(table.ends, states, table.next_state), states)[slots],
+        "next_state": next_state,
+        "next_states_by_cell": (next_state[::2] | next_state[1::2] << 16).astype(np.uint32)
+        if in_pairs
+        else None,
         "start_state": np.where(mdp.terminal[start_slots], states, start_slots),
         "rewards": of_pair if (of_pair[pairs] == rewards).all() else rewards[slots],
         "noise": noise[slots] if noise.any() else None,

@@ -66,6 +66,8 @@ def find_neighbours(mdp: MDP, entries_a_state: int) -> Neighbours | None:
     graph = sparse.csr_array((chance, edges), (count, count))
     graph.sum_duplicates()
     widest = max(1, int(np.diff(graph.indptr).max()))
+    if 2 * widest > count:  # so that random MDPs of one size share a program
+        widest = max(1, count - 1)
     order = _order_without_cycles(graph)
     shorter = order is not None or 4 * widest <= 3 * entries_a_state or entries_a_state == actions
     if not shorter or widest * actions > min(

@@ -80,7 +80,10 @@ def thresholds(policy: Table) -> Thresholds:
 def sample_action(
     table: Thresholds, state: Int[Array, ""], draw: Float[Array, ""]
 ) -> Int[Array, ""]:
-    """The action that a uniform draw from [0, 1) picks. It never has probability 0."""
+    """The action that a uniform draw from [0, 1) picks. It never has probability 0.
+
+    In state S, after an episode's end, it is any action.
+    """
     if isinstance(table, tuple):
         exceeded = (_ordinal(draw) >= lookup(column, state) for column in table)
         return functools.reduce(jnp.add, exceeded, jnp.zeros_like(state))

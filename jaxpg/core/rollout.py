@@ -13,7 +13,9 @@ from jaxpg.core import bits, policy, unrolled
 from jaxpg.core.bits import Purpose, Stream
 from jaxpg.core.model import BLOCK, Model
 from jaxpg.lanes import ops
-from jaxpg.lanes.ops import lookup
+
+STEPS_A_TURN = 4
+"""A run that is alone takes these with no loop, whose state would pass through memory."""
 
 
 class Trajectory(NamedTuple):
@@ -112,13 +114,14 @@ def play_block(
         for_action, for_outcome = ops.materialize_words(for_action, for_outcome)
     draws = bits.uniform(for_action)
 
-    def play(state: Int[Array, "..."], draw: Array, word: Array) -> Int[Array, "..."]:
-        acting = jnp.minimum(state, ended - 1)
-        action = policy.sample_action(table, acting, draw)
+    def play(state: Int[Array, "..."], draw: Array, word: Array) -> tuple[Array, Array]:
+        action = policy.sample_action(table, state, draw)
         return model.outcome(state, ops.materialize(action), word)
 
     if model.unrolled:
-        state, states, played = unrolled.walk(model, play, walk.state, draws, for_outcome)
+        state, states, played = unrolled.walk(
+            model, lambda *step: play(*step)[1], walk.state, draws, for_outcome
+        )
         length = walk.length + (states < ended).sum(dtype=jnp.int32)
         return Walk(walk.time + model.block, state, length), ops.write_block(
             slots, walk.time, played
@@ -126,16 +129,20 @@ def play_block(
 
     def step(i: Int[Array, ""], carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         state, length, slots = carry
-        slot = play(state, ops.read(draws, i), ops.read(for_outcome, i))
+        cell, slot = play(state, ops.read(draws, i), ops.read(for_outcome, i))
         slots = ops.write(slots, walk.time + i, slot)
-        return (
-            lookup(model.next_state, ops.read(slots, walk.time + i)),
-            length + (state < ended),
-            slots,
-        )
+        # The slot is read back, or it would be stored twice.
+        following = model.state_after(cell, ops.read(slots, walk.time + i))
+        return following, length + (state < ended), slots
 
-    count = jnp.minimum(model.block, ops.max_over_lanes(steps - walk.time))
-    state, length, slots = ops.loop(0, count, step, (walk.state, walk.length, slots))
+    def several_steps(
+        turn: Int[Array, ""], carry: tuple[Array, Array, Array]
+    ) -> tuple[Array, Array, Array]:
+        return ops.repeat(together, lambda i, old: step(turn * together + i, old), carry)
+
+    together = min(model.block, STEPS_A_TURN)
+    turns = blocks(jnp.minimum(model.block, steps - walk.time), together)
+    state, length, slots = ops.loop(0, turns, several_steps, (walk.state, walk.length, slots))
     return Walk(walk.time + model.block, state, length), slots
 
 

@@ -20,8 +20,8 @@ from jaxpg.lanes.primitives import UNCHECKED
 
 Materialize = Callable[[Array], Array]
 
-SELECT_SHARED, SELECT_OWN = 16, 32
-"""Up to these lengths, selecting among a table's entries beats gathering from it."""
+MOST_SELECTED = 16
+"""Up to this length, selecting among a table's entries beats gathering from it."""
 UNROLLED_UPDATES = 16
 """A loop's own overhead is greater than the update of one entry."""
 VECTOR = 8
@@ -171,7 +171,7 @@ def lookup(lanes: int, table: Value, index: Value, materialize: Materialize) -> 
     """The rule for `ops.lookup`."""
     if not index.mapped:
         return primitives.gather_rows(table.array, index.array)
-    if lanes >= VECTOR and len(table.array) <= (SELECT_OWN if table.mapped else SELECT_SHARED):
+    if lanes >= VECTOR and len(table.array) <= MOST_SELECTED:
         shape, bit = index.array.shape, 1
         entries = [
             jnp.broadcast_to(lax.index_in_dim(table.array, i, keepdims=False), shape)
@@ -186,8 +186,9 @@ def lookup(lanes: int, table: Value, index: Value, materialize: Materialize) -> 
             )
         return entries[0]
     if table.mapped:
-        # LLVM would work out each lane's position on its own, unless they are stored first.
-        return ops.lookup(table.array.ravel(), materialize(_flat(index, lanes)))
+        # Unless both are stored first, LLVM works out each lane's position on its own, and then
+        # takes it apart into a row and a lane again.
+        return ops.lookup(materialize(table.array.ravel()), materialize(_flat(index, lanes)))
     return ops.lookup(table.array, index.array)
 
 
@@ -221,7 +222,7 @@ def update_singly(
     combine, array = primitives.COMBINERS[eqn.params.get("combine", "add")], table.spread(lanes)
     entries = _flat(index, lanes), *(each.spread(lanes) for each in (values, *active))
     # Stored while they have a lane axis: a flat loop over them would not be vectorised.
-    columns = [(xla.stored(each) if lanes > 1 else each).ravel() for each in entries]
+    columns = [xla.stored(each).ravel() for each in entries]
     turns, rest = divmod(len(columns[0]), UNROLLED_UPDATES)
     whole = turns * UNROLLED_UPDATES
     by_turn = [column[:whole].reshape(turns, UNROLLED_UPDATES) for column in columns]
@@ -231,7 +232,7 @@ def update_singly(
         new = combine(old, amount)
         for mask in allowed:
             new = jnp.where(mask, new, old)
-        return ops.write(array, position, new)
+        return xla.stored(ops.write(array, position, new))
 
     def next_turn(turn: Array, array: Array) -> Array:
         for place in range(UNROLLED_UPDATES):

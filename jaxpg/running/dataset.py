@@ -19,7 +19,7 @@ Places = Int[np.ndarray, "n"]
 
 
 class _Block(NamedTuple):
-    """Runs on one MDP that are in one ledger."""
+    """Runs in one ledger, on MDPs with the same states and actions."""
 
     ledger: Ledger
     rows: Rows
@@ -42,6 +42,8 @@ def assemble(outline: Outline, ledgers: dict[str, Ledger], devices: set[str]) ->
     runs = len(outline["points"]) * len(seeds)
 
     filled, finished = np.zeros((runs, len(record)), bool), np.zeros(runs, bool)
+    for ledger in {block.ledger for block in blocks}:
+        ledger.reserve(ledger.keys[:0], record)
     for block in blocks:
         filled[block.runs] = ~block.ledger.missing(block.rows, record)
         finished[block.runs] = block.ledger.columns["ended_at"][block.rows] == block.end
@@ -86,6 +88,8 @@ def _blocks(
     outline: Outline, ledgers: dict[str, Ledger], labels: dict[str, list[Places]]
 ) -> Iterator[_Block]:
     seeds, points = np.array(outline["seeds"], np.uint64), outline["points"]
+    firsts: dict[str, int] = {}
+    alike = [firsts.setdefault(repr(names), mdp) for mdp, names in enumerate(outline["names"])]
     by_ledger: dict[str, list[int]] = defaultdict(list)
     for place, point in enumerate(points):
         by_ledger[point["ledger"]].append(place)
@@ -93,7 +97,7 @@ def _blocks(
         places, ledger = np.array(by_ledger[name]), ledgers[name]
         rows = ledger.find(run_keys([points[place]["identity"] for place in places], seeds))
         runs = (places[:, None] * len(seeds) + np.arange(len(seeds))).ravel()
-        mdps = np.repeat([points[place]["names"] for place in places], len(seeds))
+        mdps = np.repeat([alike[points[place]["names"]] for place in places], len(seeds))
         for mdp in np.unique(mdps[rows >= 0]):
             chosen = (mdps == mdp) & (rows >= 0)
             own = {kind: each[mdp] for kind, each in labels.items()}
@@ -116,8 +120,6 @@ def _gather(
     for ledger, rows, places, labels, _ in blocks:
         if key not in ledger.columns:
             continue
-        if not final:
-            ledger.reserve(ledger.keys[:0], record)
         values = ledger.columns[key][rows if final else ledger.cells(rows, record)]
         index = [*map(np.arange, values.shape[1:])]
         for axis, dim in enumerate(dims, len(index) - len(dims)):

@@ -50,7 +50,6 @@ class TabularAgent(Agent):
     """Filled in by `for_mdp`."""
 
     counts_successors: ClassVar[bool] = True
-    """Whether the task and the batches should have what `Counts` needs."""
 
     def for_mdp(self, mdp: MDP) -> Self:
         agent, discount = super().for_mdp(mdp), mdp.discount
