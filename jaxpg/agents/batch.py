@@ -1,24 +1,23 @@
 """The episodes that one policy played."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from jaxpg.agents.estimator import Estimator, estimate, sum_by_pair
 from jaxpg.agents.tabular.successors import CountingModel, Successors
 from jaxpg.core import carry, rollout
 from jaxpg.core.bits import Stream
 from jaxpg.core.component import Component, static
+from jaxpg.core.folds import Episode
 from jaxpg.core.model import Model
 from jaxpg.core.policy import Table
 from jaxpg.core.rollout import Trajectory
-from jaxpg.core.steps import Step, Window, step_at, steps_in
-from jaxpg.lanes import folding, masking, ops
+from jaxpg.core.steps import Step, Window
+from jaxpg.lanes import ops
 from jaxpg.lanes.interpreter import lanewise
 
 T = TypeVar("T")
@@ -69,21 +68,47 @@ class Batch(Component):
         Returns:
             The state after the last step.
         """
-        state = carry.as_state(state, self._model.dtype)
-        if self.size == 1:
-            slots_from = partial(ops.read, self.trajectories.slots, size=self._model.block)
-            return self._fold_episode(function, state, reverse, slots_from)
+
+        def checked(state: T, step: Step) -> T:
+            return carry.matching(state, function(state, step), "fold's function")
 
         def next_episode(count: Int[Array, ""], state: T) -> T:
             index = self.size - 1 - count if reverse else count
+            return self._steps_of(index).fold(checked, state, reverse)
 
-            def slots_from(time: Int[Array, ""]) -> Int[Array, "B"]:
-                """Taking the episode's whole buffer first would cost its capacity."""
-                return ops.read(ops.read(self.trajectories.slots, time, self._model.block).T, index)
-
-            return self.episode(index)._fold_episode(function, state, reverse, slots_from)
-
+        state = carry.as_state(state, self._model.dtype)
+        if self.size == 1:
+            return self._steps_of(0).fold(checked, state, reverse)
         return ops.loop(0, self.size, next_episode, state)
+
+    def fold_rows(self, function: Callable[[T, Step], T], state: T, by_state: PyTree = True) -> T:
+        """`fold`, for a function that needs only the row of `step.state` in some tables.
+
+        If that holds for all of them, a GPU takes the steps in different states at once.
+
+        Args:
+            function: It is given those rows in place of the tables, and returns the new rows.
+            state: Any pytree of arrays.
+            by_state: A pytree prefix of `state`, with True for the tables whose first axis is S.
+
+        Returns:
+            The state after the last step.
+        """
+        flags = jax.tree.broadcast(by_state, state)
+        if self._model.unrolled and self.size == 1 and all(jax.tree.leaves(flags)):
+            return self._steps_of(0).fold_rows(function, carry.as_state(state, self._model.dtype))
+
+        def in_tables(state: T, step: Step) -> T:
+            def read(array: Array, is_table: bool) -> Array:
+                return array[step.state] if is_table else array
+
+            def write(array: Array, is_table: bool, new: Array) -> Array:
+                return array.at[step.state].set(new) if is_table else new
+
+            rows = function(jax.tree.map(read, state, flags), step)
+            return jax.tree.map(write, state, flags, rows)
+
+        return self.fold(in_tables, state)
 
     def episode(self, index: int | Int[Array, ""]) -> Self:
         """One episode apart.
@@ -247,38 +272,10 @@ class Batch(Component):
             lambda slots, _: ops.lookup(flat, jnp.minimum(rows(slots), len(flat) - 1)),
         )
 
-    def _fold_episode(
-        self,
-        function: Callable[[T, Step], T],
-        state: T,
-        reverse: bool,
-        slots_from: Callable[[Int[Array, ""]], Int[Array, "B"]],
-    ) -> T:
-        length, size = self.trajectories.length, self._model.block
-        longest, blocks = ops.max_over_lanes(length), rollout.blocks(length, size)
+    def _steps_of(self, index: int | Int[Array, ""]) -> Episode:
+        def slots_from(time: Int[Array, ""]) -> Int[Array, "B"]:
+            """Taking the episode's whole buffer first would cost its capacity."""
+            block = ops.read(self.trajectories.slots, time, self._model.block)
+            return block if self.size == 1 else ops.read(block.T, index)
 
-        def next_block(count: Int[Array, ""], state: T) -> T:
-            block = blocks - 1 - count if reverse else count
-            times = block * size + jnp.arange(size, dtype=jnp.int32)
-            pairs, steps = steps_in(self._model, self.trajectories, slots_from(block * size), times)
-            steps = steps._replace(log_probability=jnp.log(ops.lookup(self.policy.ravel(), pairs)))
-
-            def apply(state: T, step: Step) -> T:
-                return carry.matching(state, function(state, step), "fold's function")
-
-            if self._model.unrolled:
-                return folding.fold(
-                    lambda old, place: apply(old, step_at(steps, place)),
-                    lambda place: block * size + place < length,
-                    state,
-                    np.arange(size, dtype=np.int32)[:: -1 if reverse else 1],
-                )
-            used = jnp.minimum(size, longest - block * size)
-
-            def next_step(count: Int[Array, ""], state: T) -> T:
-                step = step_at(steps, used - 1 - count if reverse else count)
-                return masking.update_if(step.time < length, lambda old: apply(old, step), state)
-
-            return ops.loop(0, used, next_step, state)
-
-        return ops.kernel(lambda: ops.loop(0, blocks, next_block, state))
+        return Episode(self._model, self.policy, self.episode(index).trajectories, slots_from)

@@ -3,7 +3,7 @@
 import functools
 import math
 from fractions import Fraction
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -86,6 +86,9 @@ class Horizon(Component):
     def follows_theorem(self) -> bool:
         """Whether it is never below equation (10)."""
         return False
+
+    is_random: ClassVar[bool] = False
+    """Whether runs draw different horizons. It affects only speed."""
 
     def prepare(self, discount: float, truncation: float) -> "Horizon":
         """Return the rule for this discount, on the host."""
@@ -173,6 +176,7 @@ class GeometricHorizon(Horizon, stored_as="geometric_horizon"):
 
     mean: Number = field(convert=converters.real(1e-9))
     base: Horizon = field(default=None, convert=horizon_rule)
+    is_random: ClassVar[bool] = True
 
     @property
     def follows_theorem(self) -> bool:

@@ -38,7 +38,7 @@ class Chain(NamedTuple):
 
     def step(self, values: Vector) -> Vector:
         """γP_π values. Nothing cancels, but each step adds the probabilities' rounding error."""
-        return self.mean(expected_next(self.oracle, values))
+        return self.mean(self.oracle.forward.times(values))
 
     def drift(self, values: Vector) -> Vector:
         """(γP_π - I) values. That error multiplies only the differences between states."""

@@ -4,6 +4,8 @@ In a grid all actions lead to the same few cells, so a sweep over this is severa
 than one over the pairs. If no state can be returned to, one pass in the right order is exact.
 """
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -19,6 +21,8 @@ from jaxpg.mdps.mdp import MDP
 MOST_BUILDING = 12
 """Merging for one policy may cost as much as this many sweeps over the pairs."""
 LARGEST_TABLE = 2**25
+FEW_ACTIONS = 32
+"""Up to here the actions' terms are written out, or XLA might store them all before adding."""
 
 
 class Neighbours(Component):
@@ -32,7 +36,11 @@ class Neighbours(Component):
 
     def under(self, policy: Table) -> Matrix:
         """γP_π, without its diagonal."""
-        weights = (self.chances * policy.T[:, None, None]).sum(0)
+        if len(self.chances) <= FEW_ACTIONS:
+            terms = (chances * policy[:, action] for action, chances in enumerate(self.chances))
+            weights = functools.reduce(jnp.add, terms)
+        else:
+            weights = (self.chances * policy.T[:, None, None]).sum(0)
         return Matrix(self.states, ops.materialize(weights), None)
 
     def sums_in_order(

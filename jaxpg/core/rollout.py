@@ -130,9 +130,9 @@ def play_block(
     def step(i: Int[Array, ""], carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         state, length, slots = carry
         cell, slot = play(state, ops.read(draws, i), ops.read(for_outcome, i))
-        slots = ops.write(slots, walk.time + i, slot)
+        slots = ops.materialize(ops.write(slots, walk.time + i, slot))
         # The slot is read back, or it would be stored twice.
-        following = model.state_after(cell, ops.read(slots, walk.time + i))
+        following = ops.materialize(model.state_after(cell, ops.read(slots, walk.time + i)))
         return following, length + (state < ended), slots
 
     def several_steps(

@@ -141,7 +141,7 @@ def cold_start(chain: Chain, costs: Vector, reach: Scalar) -> Vector:
     merged = chain.merged
     if merged is None or len(merged.columns) == 1:
         return jnp.zeros_like(costs)
-    moving = jnp.maximum(chain.leaving + merged.weights.sum((0, 1)), 1 / (1 + reach))
+    moving = jnp.maximum(chain.leaving + merged.times(jnp.ones_like(costs)), 1 / (1 + reach))
     stays = ops.materialize(1 / moving)
 
     def sweep(_: Int[Array, ""], carry: tuple[Vector, Vector, Scalar]) -> tuple[Array, ...]:

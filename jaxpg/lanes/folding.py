@@ -1,8 +1,8 @@
 """A fold over a block of turns, as an accelerator needs it.
 
 Many folds carry a few numbers, and write to tables that they never read. The numbers are then
-found by a `chain`, and each table gets all its writes in one operation. Any other fold takes its
-turns one after another.
+found by a `chain`, and each table gets all its writes in one operation. Others change one row of their
+tables at each turn. Any other fold takes its turns one after another.
 """
 
 from collections import Counter
@@ -66,6 +66,40 @@ def fold(
         leaf = postponed[id(eqn)]
         results[leaf] = decompositions.written(eqn, results[leaf], entries)
     return jax.tree.unflatten(jax.tree.structure(state), results)
+
+
+def fold_rows(
+    function: Callable[[T, Place], T], rows: Int[Array, "n"], active: Bool[Array, "n"], tables: T
+) -> T:
+    """At each active place in turn, replace row `rows[place]` of the tables by `function` of it.
+
+    Only turns on one row need wait for each other. So all turns are taken at once, each from the
+    result of the last one on its row, as often as the commonest row occurs.
+    """
+    places = jnp.arange(len(rows), dtype=jnp.int32)
+    meets = (rows[:, None] == rows) & active
+    earlier, later = meets & (places < places[:, None]), meets & (places > places[:, None])
+    previous = jnp.where(earlier, places, -1).max(1)
+    rounds = jnp.where(active, earlier.sum(1, dtype=jnp.int32) + 1, 0).max()
+    first = jax.tree.map(lambda table: table[rows], tables)
+
+    def take(place: Place, first: T, results: T) -> T:
+        before = previous[place]
+        after_before = jax.tree.map(lambda stack: stack[jnp.maximum(before, 0)], results)
+        return function(ops.choose(before < 0, first, after_before), place)
+
+    def next_round(carry: tuple[Int[Array, ""], T]) -> tuple[Int[Array, ""], T]:
+        return carry[0] + 1, jax.vmap(take, (0, 0, None))(places, first, carry[1])
+
+    _, results = lax.while_loop(
+        lambda carry: ops.max_over_lanes(carry[0] < rounds), next_round, (jnp.int32(0), first)
+    )
+
+    def write(table: Array, stack: Array) -> Array:
+        last_of_row = jnp.where(active & ~later.any(1), rows, len(table))
+        return table.at[last_of_row].set(stack, mode="drop")
+
+    return jax.tree.map(write, tables, results)
 
 
 def _only_written(jaxpr: Jaxpr) -> dict[int, list[JaxprEqn]]:

@@ -34,12 +34,9 @@ from jaxpg.lanes.programs import Program
 from jaxpg.lanes.rules import RULES, Value
 
 T = TypeVar("T")
-Turn = Callable[[list[Array], list[Array]], tuple[list[Array], list[Array]]]
 
 LARGEST_SCATTER = 8192
 """Up to here, updating entries one by one beats leaving the kernel for XLA's own scatter."""
-UNROLLED_EQUATIONS = 1024
-"""For one lane alone, a scan of no more equations than this in all is unrolled."""
 _MERGEABLE = {"mul", "div", "sqrt", "square", "integer_pow", "pow", "exp", "log"}
 """XLA may merge one of these with the next operation, and then rounds once for both."""
 
@@ -271,35 +268,15 @@ class _Mapper:
 
         options = {name: eqn.params[name] for name in ("length", "reverse", "unroll")}
         start = self.arrays(first, flags[: len(first)])
-        scan = self.unrolled if self.unrolls(eqn) else lax.scan
+        # For one lane alone, the loop's own overhead may outweigh its work.
+        unrolls = self.lanes == 1 and self.inside_kernel and unrolling.is_short(eqn)
+        scan = unrolling.scan_without_loop if unrolls else lax.scan
         inputs = self.analysis.scan_inputs(eqn, _flags(operands))
         layout = Flat.of(start, self.analysis.written_by_index(eqn.params["jaxpr"], inputs))
         last, stacked = scan(
             body, layout.flatten(start), [each.array for each in sequences], **options
         )
         return list(map(Value, [*layout.restore(last), *stacked], flags))
-
-    def unrolls(self, scan: JaxprEqn) -> bool:
-        """Whether a scan's own overhead would outweigh its work."""
-        body = programs.body_of(scan.params["jaxpr"])
-        tiny = scan.params["length"] * len(body.eqns) <= UNROLLED_EQUATIONS
-        stacks = len(body.outvars) > len(programs.scan_parts(scan, scan.invars)[1])
-        return self.lanes == 1 and self.inside_kernel and tiny and not stacks
-
-    def unrolled(
-        self,
-        body: Turn,
-        carry: list[Array],
-        sequences: list[Array],
-        length: int,
-        reverse: bool,
-        unroll: int,
-    ) -> tuple[list[Array], list[Array]]:
-        """`lax.scan` with no loop. Scalars are stored, or each reader would redo their chain."""
-        for turn in range(length)[:: -1 if reverse else 1]:
-            carry, _ = body(carry, [array[turn] for array in sequences])
-            carry = [array if np.ndim(array) else self.materialize(array) for array in carry]
-        return carry, []
 
     def cond_rule(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
         (index, *arguments), branches = operands, eqn.params["branches"]

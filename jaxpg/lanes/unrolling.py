@@ -1,6 +1,7 @@
-"""Loops for one run that are written out for accelerators.
+"""Loops that are written out.
 
-There each operation is a launch, and each test of a loop's condition makes the host wait.
+On an accelerator each operation is a launch, and each test of a loop's condition makes the host
+wait. On a CPU, a loop's state passes through memory at every turn.
 """
 
 from collections.abc import Callable
@@ -10,17 +11,38 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import JaxprEqn
 from jaxtyping import Array, ArrayLike, Int, Shaped
 
-from jaxpg.lanes import ops
+from jaxpg.lanes import ops, programs, xla
 
 T = TypeVar("T")
 Place = Int[Array, ""]
+Turn = Callable[[list[Array], list[Array]], tuple[list[Array], list[Array]]]
 
+SHORT_SCAN = 1024
+"""Equations, over all turns."""
 TURNS_A_TEST = 8
 """The turns that a short while loop makes for each test of its condition."""
 SEGMENT = 16
 """The places in a segment of a `chain`, whose length is a multiple of this."""
+
+
+def is_short(scan: JaxprEqn) -> bool:
+    """Whether `scan_without_loop` suits a scan."""
+    body = programs.body_of(scan.params["jaxpr"])
+    stacks = len(body.outvars) > len(programs.scan_parts(scan, scan.invars)[1])
+    return scan.params["length"] * len(body.eqns) <= SHORT_SCAN and not stacks
+
+
+def scan_without_loop(
+    body: Turn, carry: list[Array], sequences: list[Array], length: int, reverse: bool, unroll: int
+) -> tuple[list[Array], list[Array]]:
+    """`lax.scan` in a CPU's kernel. Scalars are stored, or each reader would redo their chain."""
+    for turn in range(length)[:: -1 if reverse else 1]:
+        carry, _ = body(carry, [array[turn] for array in sequences])
+        carry = [array if np.ndim(array) else xla.stored(array) for array in carry]
+    return carry, []
 
 
 def several_turns(body: Callable[[T], T], carry: T) -> T:
@@ -52,10 +74,10 @@ def chain(link: Callable[[Place, T], T], first: T, places: Int[np.ndarray, "n"])
 
 
 def backwards(
-    count: int, link: Callable[[Place, Array], Array], last: Shaped[Array, ""], unroll: bool
+    count: int, link: Callable[[Place, Array], Array], last: Shaped[Array, ""], as_chain: bool
 ) -> tuple[Shaped[Array, ""], Shaped[Array, "count"]]:
     """x₀ and all the xᵢ, where xᵢ = link(i, xᵢ₊₁) and the one after the end is `last`."""
-    if unroll:
+    if as_chain:
         later, first = chain(link, last, np.arange(count, dtype=np.int32)[::-1])
         return first, jnp.concatenate([first[None], later[:0:-1]])
 

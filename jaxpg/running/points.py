@@ -55,6 +55,7 @@ class Point:
     reference: float | None
     reward_map: tuple[float, float]
     guarantee: Guarantee | None
+    records_an_update: float
 
     @cached_property
     def identity(self) -> int:
@@ -155,6 +156,7 @@ class PointMaker:
             reference=reference,
             reward_map=reward_map,
             guarantee=agent.guarantee(mdp, request.record),
+            records_an_update=len(request.record) / max(1, request.episodes // agent.batch_size),
         )
 
     def _inputs(

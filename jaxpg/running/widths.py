@@ -11,6 +11,8 @@ VECTOR = 16
 """float32 lanes in the widest CPU registers."""
 CACHE_BYTES = 2**19
 WIDEST_CPU_TILE = 256
+RECORD_COST = 200
+"""The host's time for a tile's record, in the units of `_update_time`."""
 LARGEST_CPU_TILE_BYTES = 2**30
 WIDEST_ACCELERATOR_TILE = 2**20
 LARGEST_ACCELERATOR_TILE_BYTES = 2**33 - 1
@@ -49,7 +51,13 @@ def tile_width(
     least = VECTOR if size >= 4 or point.mdp.available.size > 4096 else 2 * VECTOR
     widest = max(least, min(WIDEST_CPU_TILE, CACHE_BYTES // footprint.busy))
     fitting = [w for w in (8, *range(VECTOR, widest + 1, VECTOR)) if w * footprint.total < room]
-    return min([1, *fitting], key=lambda width: _cpu_time(width, size, cohorts, workers))
+    overhead = RECORD_COST * point.records_an_update
+
+    def time(width: int) -> float:
+        tiles = sum(math.ceil(cohort / width) for cohort in cohorts)
+        return max(1, tiles / workers) * (overhead + _update_time(point, width))
+
+    return min([1, *fitting], key=time)
 
 
 def _footprint(point: Point, varying: tuple[bool, ...]) -> Footprint:
@@ -69,9 +77,14 @@ def _footprint(point: Point, varying: tuple[bool, ...]) -> Footprint:
     return Footprint(own + busy, own + total)
 
 
-def _cpu_time(width: int, batch_size: int, cohorts: list[int], workers: int) -> float:
-    """The rounds of tiles times the time of one, in units of one lane of a wide tile."""
-    tiles, lanes = sum(math.ceil(cohort / width) for cohort in cohorts), width * batch_size
-    effective = lanes if width >= VECTOR else 1.25 * lanes
-    one_tile = 4.5 if lanes == 1 else 9 + max(14, effective)
-    return max(1, tiles / workers) * one_tile
+def _update_time(point: Point, width: int) -> float:
+    """The time of a tile's update, in units of one lane of a wide tile. It is fitted to timings."""
+    agent, mdp = point.player.agent, point.mdp
+    lanes = width * agent.batch_size
+    if lanes == 1:
+        return 3
+    time = 2 + lanes * (1.25 if 1 < width < VECTOR else 1) + (4 if lanes <= VECTOR else 0)
+    ends_early = mdp.episodic and not mdp.max_steps and point.player.model.block > 1
+    if ends_early or agent.horizon.is_random or not agent.shares_horizon:
+        return time * lanes**0.15  # more lanes wait for a longer episode
+    return time

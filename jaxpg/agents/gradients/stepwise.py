@@ -29,7 +29,7 @@ from jaxpg.mdps.mdp import MDP
 
 Weights = Float[Array, "D"]
 Returns = Float[Array, "capacity"]
-_Carry = tuple[PyTree, Weights, Scalar]
+_Carry = tuple[PyTree, Weights | Scalar]
 
 
 @stored_as(theta="theta", weights="weights")
@@ -75,36 +75,33 @@ class StepwiseReinforce(SoftmaxAgent, stored_as="stepwise_reinforce"):
         rate = None if rate is None else current(rate, batch.update, task)
 
         def update(carry: _Carry, step: Step) -> _Carry:
-            change, weights, discounting = carry
-            error = returns[step.time]
+            (change, weights), error = carry, returns[step.time]
             if rate is not None:
                 error, weights = self._fit_baseline(weights, error, rate, step)
-            change = self._climb(start, change, step_size * discounting * error, step, task)
-            return change, weights, discounting * task.discount
+            size = step_size * task.discount**step.time * error
+            return self._climb(start, change, size, step, task), weights
 
         # The episode's change is summed apart from θ, in whose rounding a small step would be lost.
-        first = jax.tree.map(jnp.zeros_like, start), state.weights, jnp.ones((), task.dtype)
-        change, weights, _ = batch.fold(update, first)
+        first = jax.tree.map(jnp.zeros_like, start), state.weights
+        tabular = self.policy_class.tabular, self.baseline_features is None
+        change, weights = batch.fold_rows(update, first, by_state=tabular)
         return StepwiseState(state.theta.moved(1.0, change), weights)
 
     def _fit_baseline(
-        self, weights: Weights, target: Scalar, rate: Scalar, step: Step
-    ) -> tuple[Scalar, Weights]:
-        """δ, and the next w."""
-        if self.baseline_features is None:
-            error = target - weights[step.state]
-            return error, weights.at[step.state].add(rate * error)
-        features = self.baseline_features[step.state]
+        self, weights: Weights | Scalar, target: Scalar, rate: Scalar, step: Step
+    ) -> tuple[Scalar, Weights | Scalar]:
+        """δ, and the next w. With no features, that is the one weight of the step's state."""
+        features = 1 if self.baseline_features is None else self.baseline_features[step.state]
         error = target - (features * weights).sum()
         return error, weights + rate * error * features
 
     def _climb(self, start: PyTree, change: PyTree, size: Scalar, step: Step, task: Task) -> PyTree:
         """change + size × ∇ log π(a_t | s_t), at θ = start + change."""
         taken = jnp.arange(task.num_actions) == step.action
-        if self.policy_class.tabular:  # only this state's row is read or written
-            logits = start[step.state] + change[step.state]
+        if self.policy_class.tabular:  # `change` is then the row of the step's state
+            logits = start[step.state] + change
             (policy,) = softmax(logits[None], task.available[step.state][None])
-            return change.at[step.state].add(size * (taken - policy))
+            return change + size * (taken - policy)
         parameters = along(start, 1.0, change)
         pair = (jnp.arange(task.num_states) == step.state)[:, None] & taken
         gradient = self.gradient(
