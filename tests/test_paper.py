@@ -115,9 +115,10 @@ def test_no_step_of_theorem_6_is_lost_to_rounding(discount):
     np.testing.assert_allclose(result.policy[0], expected, rtol=0, atol=1e-4 * change)
 
 
-def test_reinforce_is_algorithm_1():
+@pytest.mark.parametrize("horizon", [0, 3, 6], ids=["block of 1", "block of 4", "block of 16"])
+def test_reinforce_is_algorithm_1(horizon):
     """A fixed horizon with every step scored, schedules for α and λ, and rewards as they are."""
-    algorithm = pg.reinforce(lambda n: 0.1 / (n + 1), lambda n: 0.5**n, horizon=6)
+    algorithm = pg.reinforce(lambda n: 0.1 / (n + 1), lambda n: 0.5**n, horizon=horizon)
     theta = np.zeros(MESSY.shape)
     for n, (states, actions, rewards) in enumerate(recorded_episodes(algorithm, MESSY, 2, 20)):
         policy = pg.theory.softmax(MESSY, theta)

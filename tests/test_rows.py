@@ -52,7 +52,7 @@ def test_every_layout_gives_the_same_bits(case, monkeypatch):
 
     whole = run()
     assert all(chosen) and whole.policy.std() > 0.05
-    same_runs(whole, run(by_rows=True))
+    same_runs(whole, run(by_rows=True, keeps_policy=regret == "exact"))
     if regret == "sampled":
         same_runs(whole, run(by_rows=True, runs_apart=True))
 
@@ -97,3 +97,12 @@ def test_an_episode_passes_over_no_whole_table(states, lanes):
             callee = re.search(r"calls=%([\w.\-]+)", line)
             large.append(bool(callee) and "dynamic-update-slice(" in bodies[callee[1]])
     assert len(large) > 5 and all(large)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_a_run_that_is_alone_never_copies_its_trajectories(batch_size):
+    """Its steps are unrolled, and XLA is then quick to copy the buffer between them."""
+    agent = pg.reinforce(0.1, batch_size=batch_size)
+    routine = tile_program(agent, LOOPS, 1, regret="sampled").advance
+    in_loops, _, _ = routine.on(jax.devices("cpu")[0]).as_text().partition("\nENTRY")
+    assert "s32[8192" in in_loops and not re.search(r"s32\[8192\S* copy\(", in_loops)

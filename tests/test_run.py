@@ -10,6 +10,8 @@ from cases import GARNET, MESSY, ROOT, output, play, same_runs
 
 import jaxpg as pg
 from jaxpg.running.metrics import CHOICES
+from jaxpg.running.points import PointMaker
+from jaxpg.running.request import Request
 
 LEARNING = pg.phased_reinforce(step_constant=1)
 
@@ -114,6 +116,12 @@ def test_a_grid_of_numbers_and_like_mdps_compiles_once(compilations):
     grid = {"step_size": [0.1, 1], "b1": [0.5, 0.9], "discount": [0.5, 0.9]}
     pg.sweep(adam, mdps, grid=grid, episodes=4, seeds=2)
     assert compilations() == 3  # begin, advance and read
+
+
+def test_random_mdps_of_one_size_share_a_program():
+    mdps = {seed: pg.envs.garnet(20, 4, 4, seed=seed) for seed in range(40)}
+    asked = Request(lambda: LEARNING, mdps, {}, 1, 1, "exact", None, (), "float32", "own", None)
+    assert len({point.program for point in PointMaker(asked, "cpu").all_points()}) == 1
 
 
 def test_seeds_and_counts_come_in_many_forms():

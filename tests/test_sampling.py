@@ -67,9 +67,21 @@ def test_a_zero_probability_outcome_is_impossible_at_the_extreme_bits(row):
     mdp = pg.MDP(np.tile(row, (4, 1, 1)), np.zeros((4, 1)), 0.5, initial=row)
     model = jax.device_put(pg.build_model(mdp))
     words = (EXTREMES + (np.arange(4, dtype=np.uint32) << 30)[:, None]).ravel()
-    reached = model.next_state[model.outcome(jnp.zeros(24, int), 0, words)]
+    reached = model.state_after(*model.outcome(jnp.zeros(24, int), 0, words))
     started = model.start_state[model.starts.sample(jnp.zeros(24, int), words)]
     assert {*reached.tolist(), *started.tolist()} == {*np.flatnonzero(row)}
+
+
+@pytest.mark.parametrize("states", [2**16 - 1, 2**16])
+def test_next_states_survive_packing_into_half_words(states):
+    """State S, which stands for an end, must fit too."""
+    state = np.arange(states).repeat(2)
+    following, ends = (state + np.tile([1, 7], states)) % states, state % 5 == 0
+    outcomes = state, 0 * state, following, np.full(2 * states, 0.5), np.zeros(2 * states)
+    model = pg.build_model(pg.MDP.from_outcomes(*outcomes, ends=ends, discount=0.5))
+    slots = np.arange(len(model.next_state))
+    assert model.next_state.max() == states
+    np.testing.assert_array_equal(model.state_after(slots // 2, slots), model.next_state)
 
 
 @pytest.mark.parametrize("actions", [3, 12, 13, 50])

@@ -14,6 +14,9 @@ from jaxpg.lanes import ops
 Scalar = Float[Array, ""]
 Vector = Float[Array, "S"]
 
+FUSED_LOOKUPS = 16
+"""For each state."""
+
 
 class Chain(NamedTuple):
     """γP_π. The value after an episode's end is 0."""
@@ -38,13 +41,18 @@ class Chain(NamedTuple):
 
     def step(self, values: Vector) -> Vector:
         """γP_π values. Nothing cancels, but each step adds the probabilities' rounding error."""
-        return self.mean(self.oracle.forward.times(values))
+        return ops.materialize(self._of_next(self.oracle.forward.times(values)))
 
     def drift(self, values: Vector) -> Vector:
         """(γP_π - I) values. That error multiplies only the differences between states."""
         if self.merged:
             return self.merged.times(values, less=values) - self.leaving * values
-        return (self.policy * expected_change(self.oracle, values)).sum(1) - self.leaving * values
+        return self._of_next(expected_change(self.oracle, values)) - self.leaving * values
+
+    def _of_next(self, table: Table) -> Vector:
+        """`mean`. In one loop with many look-ups, their addresses would not fit the registers."""
+        many = self.oracle.forward.columns.shape[1] * table.shape[1] > FUSED_LOOKUPS
+        return (self.policy * (ops.materialize(table) if many else table)).sum(1)
 
 
 def expected_next(oracle: Oracle, values: Vector) -> Table:

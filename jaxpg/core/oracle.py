@@ -54,8 +54,8 @@ class Oracle(Component):
     initial: Float[Array, "S"]
     """The training distribution, without the terminal states."""
     evaluation: Float[Array, "S"]
-    reachable: Bool[Array, "S"]
-    """Whether any policy can get there from the evaluation distribution."""
+    _reachable: Bool[Array, "S"] | None
+    """None if episodes may start anywhere."""
     importance: Float[Array, "S"]
     """The evaluation distribution over the training one."""
     leaving: Float[Array, "S A"]
@@ -81,6 +81,11 @@ class Oracle(Component):
     """The transpose of `forward`."""
     reference: Number = 0.0
     """F* less the value that regret and gaps are measured from."""
+
+    @property
+    def reachable(self) -> Bool[Array, "#S"]:
+        """Whether any policy can get to each state from the evaluation distribution."""
+        return jnp.bool_(True) if self._reachable is None else self._reachable
 
     @property
     def solves_directly(self) -> bool:
@@ -149,7 +154,7 @@ def _solve(mdp: MDP) -> Solved:
         "acting": ~mdp.terminal,
         "initial": mdp.initial * ~mdp.terminal,
         "evaluation": mdp.evaluation,
-        "reachable": _reachable(mdp),
+        "_reachable": _reachable(mdp),
         "importance": mdp.evaluation / np.where(mdp.initial > 0, mdp.initial, 1),
         "leaving": leaving,
         "forward": forward,
@@ -165,10 +170,10 @@ def _solve(mdp: MDP) -> Solved:
     return Solved(as_arrays(oracle, DOUBLE), best.value, unit)
 
 
-def _reachable(mdp: MDP) -> Bool[np.ndarray, "S"]:
+def _reachable(mdp: MDP) -> Bool[np.ndarray, "S"] | None:
     starts = np.flatnonzero(mdp.evaluation)
     if len(starts) == mdp.num_states:
-        return np.ones(mdp.num_states, bool)
+        return None
     graph = chains.possible_moves(mdp)
     return np.isfinite(csgraph.dijkstra(graph, indices=starts, unweighted=True, min_only=True))
 

@@ -27,7 +27,7 @@ class Sum(NamedTuple):
             term = materialize(term)
         term = materialize(term + self.low)
         low = materialize(term - ((self.high + term) - self.high))
-        # This is `high + term` again. As it needs `low`, XLA can overwrite `high` with no copy.
+        # `high + term` again, to rounding. As this needs `low`, XLA need not copy `high` first.
         return Sum(self.high + (term - low), low)
 
     def add_unless_zero(self, term: Float[Array, "..."]) -> "Sum":

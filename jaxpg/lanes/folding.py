@@ -1,8 +1,8 @@
 """A fold over a block of turns, as an accelerator needs it.
 
 Many folds carry a few numbers, and write to tables that they never read. The numbers are then
-found by a `chain`, and each table gets all its writes in one operation. Others change one row of their
-tables at each turn. Any other fold takes its turns one after another.
+found by a `chain`, and each table gets all its writes in one operation. Others change one row of
+their tables at each turn. Any other fold takes its turns one after another.
 """
 
 from collections import Counter

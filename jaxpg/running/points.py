@@ -55,7 +55,6 @@ class Point:
     reference: float | None
     reward_map: tuple[float, float]
     guarantee: Guarantee | None
-    records_an_update: float
 
     @cached_property
     def identity(self) -> int:
@@ -156,7 +155,6 @@ class PointMaker:
             reference=reference,
             reward_map=reward_map,
             guarantee=agent.guarantee(mdp, request.record),
-            records_an_update=len(request.record) / max(1, request.episodes // agent.batch_size),
         )
 
     def _inputs(

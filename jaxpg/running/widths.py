@@ -11,8 +11,6 @@ VECTOR = 16
 """float32 lanes in the widest CPU registers."""
 CACHE_BYTES = 2**19
 WIDEST_CPU_TILE = 256
-RECORD_COST = 200
-"""The host's time for a tile's record, in the units of `_update_time`."""
 LARGEST_CPU_TILE_BYTES = 2**30
 WIDEST_ACCELERATOR_TILE = 2**20
 LARGEST_ACCELERATOR_TILE_BYTES = 2**33 - 1
@@ -30,7 +28,10 @@ class Footprint(NamedTuple):
 def tile_width(
     point: Point, varying: tuple[bool, ...], cohorts: list[int], workers: int, hardware: Hardware
 ) -> int:
-    """The width for cohorts of these sizes, of points like this one."""
+    """The width for cohorts of these sizes, of points like this one.
+
+    It does not depend on the count of episodes, so a longer call compiles nothing new.
+    """
     size, footprint = point.player.agent.batch_size, _footprint(point, varying)
     check_memory(
         footprint.total * min(hardware.slots, sum(cohorts)),
@@ -51,11 +52,10 @@ def tile_width(
     least = VECTOR if size >= 4 or point.mdp.available.size > 4096 else 2 * VECTOR
     widest = max(least, min(WIDEST_CPU_TILE, CACHE_BYTES // footprint.busy))
     fitting = [w for w in (8, *range(VECTOR, widest + 1, VECTOR)) if w * footprint.total < room]
-    overhead = RECORD_COST * point.records_an_update
 
     def time(width: int) -> float:
         tiles = sum(math.ceil(cohort / width) for cohort in cohorts)
-        return max(1, tiles / workers) * (overhead + _update_time(point, width))
+        return max(1, tiles / workers) * _update_time(point, width)
 
     return min([1, *fitting], key=time)
 
@@ -82,8 +82,8 @@ def _update_time(point: Point, width: int) -> float:
     agent, mdp = point.player.agent, point.mdp
     lanes = width * agent.batch_size
     if lanes == 1:
-        return 3
-    time = 2 + lanes * (1.25 if 1 < width < VECTOR else 1) + (4 if lanes <= VECTOR else 0)
+        return 3.7
+    time = 5 + lanes * (1.25 if 1 < width < VECTOR else 1) + (4 if lanes <= VECTOR else 0)
     ends_early = mdp.episodic and not mdp.max_steps and point.player.model.block > 1
     if ends_early or agent.horizon.is_random or not agent.shares_horizon:
         return time * lanes**0.15  # more lanes wait for a longer episode
