@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import timing
@@ -31,12 +32,13 @@ def orchestration() -> None:
     local = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     for shape in ((20, 4), (300, 6)):
         mdp = pg.envs.garnet(*shape)
-        many = {seed: pg.envs.garnet(*shape, seed=seed) for seed in range(100)}
+        many = [(seed, pg.envs.garnet(*shape, seed=seed)) for seed in range(400)]
         plain = timing.program(ALGORITHM, mdp, 400)
         for name, other in {
             "100 step sizes × 4 seeds": grid(100, 4, mdp),
-            "4 MDPs × 100 seeds": timing.program(ALGORITHM, dict(list(many.items())[:4]), 100),
-            "100 MDPs × 4 seeds": timing.program(ALGORITHM, many, 4),
+            "4 MDPs × 100 seeds": timing.program(ALGORITHM, dict(many[:4]), 100),
+            "100 MDPs × 4 seeds": timing.program(ALGORITHM, dict(many[:100]), 4),
+            "400 MDPs × 1 seed": timing.program(ALGORITHM, dict(many), 1),
             "with a checkpoint": checkpointed,
         }.items():
             timing.row(name, shape, timing.race(plain, other, seconds=1.2).spread())
@@ -50,6 +52,10 @@ def latency() -> None:
         return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
 
     first = "import jaxpg as pg; pg.run(pg.{}(), pg.envs.garnet(), episodes=100, seeds=1024)"
+    sepsis = (
+        f"import sys; sys.path.append({str(Path(__file__).parent)!r}); import real_mdps; "
+        "real_mdps.first_result('ICU-Sepsis')"
+    )
     mdp = pg.envs.garnet()
     result = pg.run(ALGORITHM, mdp, episodes=1000, seeds=10_000)
     timing.header("latency", "seconds")
@@ -60,6 +66,7 @@ def latency() -> None:
         "`jaxpg --help`": python("-m", "jaxpg", "--help"),
         "a first result, from a new process": python("-c", first.format("phased_reinforce")),
         "the same with `auto_reinforce`": python("-c", first.format("auto_reinforce")),
+        "a first result on ICU-Sepsis, from a new process": python("-c", sepsis),
         "a repeated tiny call": lambda: pg.run(ALGORITHM, mdp, episodes=100, seeds=4),
         "`stats.summary` of 10,000 seeds": lambda: pg.stats.summary(result),
         "`plot.regret` of 10,000 seeds": lambda: pg.plot.regret(result).figure.canvas.draw(),

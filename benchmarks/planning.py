@@ -1,4 +1,4 @@
-"""`solve` beside QuantEcon, and the building and loading of large models.
+"""`solve` beside QuantEcon, and the building of a large model.
 
 QuantEcon gets each model in the forms that it accepts (product, and sparse pairs), and its
 fastest method that reaches `ACCURACY` is the rival. Each time is the best of several, without
@@ -6,14 +6,11 @@ Numba's compilation. Both solvers start from a built model. Building an `MDP` va
 probability, which QuantEcon does not, so the table gives that time too.
 """
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import timing
 from jaxtyping import Float
 from scipy import sparse
@@ -110,26 +107,11 @@ def build_and_solve() -> None:
     pg.solve(pg.envs.garnet(100_000, 10, 5, 0.99))
 
 
-def write_tables(numbered: Path, named: Path) -> None:
-    table = pd.DataFrame(pg.envs.garnet(50_000, 4, 5).outcomes._asdict()).iloc[:, :5]
-    table.to_csv(numbered, index=False)
-    for column in ("state", "action", "next_state"):
-        table[column] = "é" + table[column].astype(str)
-    table.to_csv(named, index=False, sep=";", decimal=",")
+def measure_large_model() -> tuple[float, float]:
+    return timing.timed(build_and_solve)[0], timing.peak_gigabytes()
 
 
-def cost(job: Callable[[], object]) -> tuple[float, float]:
-    return timing.timed(job)[0], timing.peak_gigabytes()
-
-
-def large_models() -> None:
-    timing.header("large models", "seconds", "peak GB")
-    with tempfile.TemporaryDirectory() as folder:
-        numbered, named = Path(folder, "numbered.csv"), Path(folder, "named.csv")
-        timing.isolated(write_tables, numbered, named)
-        for name, job in {
-            "build and solve 100,000 states × 10 actions × 5 outcomes": build_and_solve,
-            "load a million rows": partial(pg.load_mdp, numbered, 0.9),
-            "the same, with names, semicolons and decimal commas": partial(pg.load_mdp, named, 0.9),
-        }.items():
-            timing.row(name, *(f"{figure:.2f}" for figure in timing.isolated(cost, job)))
+def large_model() -> None:
+    timing.header("a large model", "seconds", "peak GB")
+    figures = (f"{figure:.2f}" for figure in timing.isolated(measure_large_model))
+    timing.row("build and solve 100,000 states × 10 actions × 5 outcomes", *figures)

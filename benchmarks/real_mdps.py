@@ -66,6 +66,12 @@ def programs(case: Case, mdp: pg.MDP) -> list[timing.Program]:
     return [numba, *ours]
 
 
+def first_result(name: str) -> None:
+    """Build the MDP, solve it, compile, and play an episode."""
+    case = CASES[name]
+    timing.program(case.algorithm(), case.build(), case.seeds, regret="sampled")(1)
+
+
 def measure(name: str) -> timing.Race:
     case = CASES[name]
     return timing.race(*programs(case, case.build()), episodes=case.episodes)

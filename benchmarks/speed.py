@@ -7,6 +7,7 @@ import platform
 import methods
 import overheads
 import planning
+import readers
 import real_mdps
 import rivals
 import timing
@@ -28,7 +29,8 @@ SECTIONS = {
     "latency": lambda: timing.isolated(overheads.latency),
     "scale": overheads.scale,
     "solve": lambda: timing.isolated(planning.against_quantecon),
-    "models": planning.large_models,
+    "models": planning.large_model,
+    "readers": lambda: timing.isolated(readers.each_form),
 }
 
 

@@ -105,6 +105,13 @@ def numbers(cells: pd.Series, decimal: str | None) -> Float[np.ndarray, "N"]:
     """
     if cells.dtype.kind in "iufb":
         return cells.to_numpy(np.float64)
+    codes, _ = pd.factorize(cells.to_numpy(object))
+    _, firsts = np.unique(codes, return_index=True)
+    return _distinct_numbers(cells.iloc[firsts], decimal)[codes]
+
+
+def _distinct_numbers(cells: pd.Series, decimal: str | None) -> Float[np.ndarray, "N"]:
+    """`numbers` for each cell's first occurrence. Most tables repeat a few numbers."""
     mark = decimal or "."
     group = "," if mark == "." else "."
     written, joined = cells, "".join(cells.to_numpy(object))
@@ -123,7 +130,7 @@ def numbers(cells: pd.Series, decimal: str | None) -> Float[np.ndarray, "N"]:
         refuse(cells, grouped & (decimal is None), _AMBIGUOUS)
         written = written.str.replace(group, "", regex=False)
     if mark == ",":
-        written = written.str.replace(",", ".", regex=False)
+        written = pd.Series([cell.replace(",", ".") for cell in written], cells.index, object)
     scale: float | Float[np.ndarray, "N"] = 1.0
     if "%" in joined:
         scale, written = (
