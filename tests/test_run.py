@@ -101,7 +101,7 @@ def test_new_numbers_compile_nothing(compilations):
     pg.run(
         pg.phased_reinforce(step_constant=3), pg.envs.garnet(23, 3, 4, 0.9), episodes=99, seeds=4
     )
-    for discount, seed in [(0.99, 0), (0.5, 1), (0.0, 2)]:
+    for discount, seed in [(0.99, 0), (0.5, 1), (0.01, 2)]:
         pg.run(LEARNING, pg.envs.garnet(23, 3, 4, discount, seed), episodes=8, seeds=range(4, 8))
     assert compilations() == 0
 

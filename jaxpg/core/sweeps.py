@@ -148,7 +148,7 @@ def cold_start(chain: Chain, costs: Vector, reach: Scalar) -> Vector:
         total, change, _ = carry
         return total + change, ops.materialize(stays * merged.times(change)), change.sum()
 
-    first = jnp.zeros_like(costs), stays * costs, jnp.ones_like(reach)
+    first = jnp.zeros_like(costs), stays * costs, jnp.zeros_like(reach)
     total, change, before = ops.kernel(
         lambda: ops.loop(0, JACOBI_SWEEPS * chain.oracle.episodic, sweep, first)  # type: ignore[arg-type]
     )
