@@ -60,7 +60,7 @@ def test_public_functions_document_their_arguments_and_results():
 
 def notebooks():
     for path in sorted(ROOT.glob("notebooks/*.ipynb")):
-        compiles_long = path.stem[0] in "23"
+        compiles_long = path.stem[0] in "234"
         yield pytest.param(path, id=path.stem, marks=[pytest.mark.slow] if compiles_long else [])
 
 

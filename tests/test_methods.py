@@ -150,6 +150,7 @@ def test_auto_reinforce_learns_its_scale_from_the_rewards_that_it_sees():
     assert small[0, 1] > 0.8
 
 
+@pytest.mark.optimised
 def test_auto_reinforce_beats_every_constant_step_on_a_garnet():
     options, mdp = (
         {"episodes": 8192, "seeds": 8, "record": [8192]},

@@ -54,7 +54,7 @@ def test_every_layout_gives_the_same_bits(case, monkeypatch):
     assert all(chosen) and whole.policy.std() > 0.05
     same_runs(whole, run(by_rows=True, keeps_policy=regret == "exact"))
     if regret == "sampled":
-        same_runs(whole, run(by_rows=True, runs_apart=True))
+        same_runs(whole, run(by_rows=True, runs_apart=True, rows_in_groups=case == "half scored"))
 
 
 @pytest.mark.parametrize(
@@ -73,10 +73,17 @@ def test_parts_that_move_unvisited_states_update_whole_tables(options):
     assert not pg.reinforce(0.1, **options).learns_by_rows
 
 
-@pytest.mark.parametrize(("states", "lanes"), [(1000, 32), (5000, 4)], ids=["in step", "apart"])
-def test_an_episode_passes_over_no_whole_table(states, lanes):
+@pytest.mark.parametrize(
+    ("states", "lanes", "horizon"),
+    [(1000, 32, 20), (5000, 4, 20), (5000, 4, 99)],
+    ids=["in step", "apart", "in groups"],
+)
+def test_an_episode_passes_over_no_whole_table(states, lanes, horizon):
     """Inside the loop of updates, a large array may only be written in place."""
-    agent, mdp = pg.reinforce(0.1, horizon=20, baseline="learned"), pg.envs.garnet(states, 4, 2)
+    agent, mdp = (
+        pg.reinforce(0.1, horizon=horizon, baseline="learned"),
+        pg.envs.garnet(states, 4, 2),
+    )
     routine = tile_program(agent, mdp, lanes, regret="sampled", by_rows=True).advance
     text = routine.on(jax.devices("cpu")[0]).as_text()
     bodies = dict(re.findall(r"^%([\w.\-]+) \(.*?\{\n(.*?)^\}", text, re.S | re.M))
@@ -105,4 +112,4 @@ def test_a_run_that_is_alone_never_copies_its_trajectories(batch_size):
     agent = pg.reinforce(0.1, batch_size=batch_size)
     routine = tile_program(agent, LOOPS, 1, regret="sampled").advance
     in_loops, _, _ = routine.on(jax.devices("cpu")[0]).as_text().partition("\nENTRY")
-    assert "s32[8192" in in_loops and not re.search(r"s32\[8192\S* copy\(", in_loops)
+    assert "s32[8192" in in_loops and not re.search(r"s32\[8192(,4)?\]\S* copy\(", in_loops)

@@ -58,6 +58,8 @@ class Player(Component):
     """Whether, in that case, the whole policy is kept up to date."""
     runs_apart: bool = static(default=False)
     """Whether the runs of a tile advance one after another, and not side by side."""
+    rows_in_groups: bool = static(default=False)
+    """Whether, in that case, many rows are updated side by side instead."""
 
     @classmethod
     def bind(cls, agent: Agent, mdp: MDP, dtype: np.dtype, least_capacity: int = BLOCK) -> Self:
@@ -168,7 +170,9 @@ class Player(Component):
 
         tables = update.state, update.sums, memory.table, memory.policy
         fixed = update.tables, task.available
-        state, sums, table, policy = update_rows(update_row, tables, fixed, visited)
+        state, sums, table, policy = update_rows(
+            update_row, tables, fixed, visited, self.rows_in_groups
+        )
         return state, RowMemory(table, policy, sums, visited)
 
 

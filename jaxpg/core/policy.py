@@ -122,7 +122,7 @@ class Logits(NamedTuple):
 
     def on_host(self) -> Float[np.ndarray, "... S A"]:
         """The policy in float64."""
-        high = np.asarray(self.high, np.float64)
+        high = np.ascontiguousarray(self.high, np.float64)  # the layout sets the order of sums
         with np.errstate(invalid="ignore"):  # a diverged run's is NaN
             return special.softmax(high - high.max(-1, keepdims=True) + self.low, -1)
 

@@ -13,8 +13,10 @@ from jaxpg.core.model import Model
 from jaxpg.core.rollout import Trajectory
 from jaxpg.core.steps import read_steps
 from jaxpg.lanes import ops
+from jaxpg.lanes.interpreter import lanewise
 
 T = TypeVar("T")
+GROUP = 32
 
 
 class Visited(NamedTuple):
@@ -55,7 +57,7 @@ class Visited(NamedTuple):
 
 
 def update_rows(
-    function: Callable[[T, PyTree], T], tables: T, fixed: PyTree, visited: Visited
+    function: Callable[[T, PyTree], T], tables: T, fixed: PyTree, visited: Visited, in_groups: bool
 ) -> T:
     """Replace the visited states' rows of some tables.
 
@@ -65,12 +67,16 @@ def update_rows(
         tables: Any pytree of arrays whose first axis is S.
         fixed: More of those, which do not change.
         visited: The states.
+        in_groups: Whether to map `function` over `GROUP` rows at once, for a run that is alone.
 
     Returns:
         The new tables.
     """
-
     shapes = jax.tree.map(lambda table: np.empty((1, *table.shape[1:])), (tables, fixed))
+    flat, flat_fixed = jax.tree.map(jnp.ravel, (tables, fixed))
+
+    def write(table: Array, state: Int[Array, ""], row: Array) -> Array:
+        return ops.write_block(table, state * row.size, row.ravel())
 
     def next_row(place: Int[Array, ""], tables: T) -> T:
         # Past its own count, a run meets rows that have nothing to learn.
@@ -79,12 +85,29 @@ def update_rows(
         def read(table: Array, row: np.ndarray) -> Array:
             return ops.materialize(ops.read(table, state * row.size, row.size)).reshape(row.shape)
 
-        def write(table: Array, row: Array) -> Array:
-            return ops.write_block(table, state * row.size, ops.materialize(row).ravel())
+        rows = function(*jax.tree.map(read, (tables, flat_fixed), shapes))
+        return jax.tree.map(lambda x, row: write(x, state, ops.materialize(row)), tables, rows)
 
-        rows = jax.tree.map(read, (tables, jax.tree.map(jnp.ravel, fixed)), shapes)
-        return jax.tree.map(write, tables, function(*rows))
+    def next_group(number: Int[Array, ""], tables: T) -> T:
+        places = number * GROUP + jnp.arange(GROUP, dtype=jnp.int32)
+        states = ops.materialize(ops.lookup(visited.states, places))
 
-    count, flat = ops.max_over_lanes(visited.size), jax.tree.map(jnp.ravel, tables)
-    flat = ops.kernel(lambda: ops.loop(0, count, next_row, flat))
-    return jax.tree.map(lambda new, old: new.reshape(old.shape), flat, tables)
+        def read(table: Array, row: np.ndarray) -> Array:
+            entries = states * row.size + jnp.arange(row.size, dtype=jnp.int32)[:, None]
+            found = ops.materialize(ops.lookup(table, ops.materialize(entries)))
+            return found.reshape(*row.shape, GROUP)
+
+        rows = lanewise(function, *jax.tree.map(read, (tables, flat_fixed), shapes), lanes=GROUP)
+        rows = jax.tree.map(lambda stack: ops.materialize(stack.reshape(-1, GROUP)), rows)
+
+        def write_one(place: Int[Array, ""], tables: T) -> T:
+            state = ops.read(states, place)
+            return jax.tree.map(
+                lambda x, stack: write(x, state, ops.read_column(stack, place)), tables, rows
+            )
+
+        return ops.loop(0, jnp.minimum(GROUP, visited.size - number * GROUP), write_one, tables)
+
+    size, update = (GROUP, next_group) if in_groups else (1, next_row)
+    updated = ops.kernel(lambda: ops.loop(0, rollout.blocks(visited.size, size), update, flat))
+    return jax.tree.map(lambda new, old: new.reshape(old.shape), updated, tables)

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from jaxpg.agents.agent import Agent
 from jaxpg.agents.player import Player
 from jaxpg.agents.probing import holds_users_code
+from jaxpg.core import rows
 from jaxpg.mdps.mdp import MDP
 from jaxpg.running.metric import Metric
 
@@ -32,4 +33,7 @@ def with_layout(player: Player, agent: Agent, mdp: MDP, metrics: Iterable[Metric
         return player
     tracked = any(metric.tracks_policy for metric in metrics)
     apart = pairs > HUGE_TABLE and not tracked
-    return player.replace(by_rows=True, keeps_policy=tracked, runs_apart=apart)
+    grouped = apart and not mdp.episodic and steps >= 2 * rows.GROUP
+    return player.replace(
+        by_rows=True, keeps_policy=tracked, runs_apart=apart, rows_in_groups=grouped
+    )
