@@ -15,7 +15,7 @@ Scalar = Float[Array, ""]
 Vector = Float[Array, "S"]
 
 FUSED_LOOKUPS = 16
-"""For each state."""
+"""If a state has more look-ups, their addresses do not fit the registers of a single loop."""
 
 
 class Chain(NamedTuple):
@@ -50,7 +50,7 @@ class Chain(NamedTuple):
         return self._of_next(expected_change(self.oracle, values)) - self.leaving * values
 
     def _of_next(self, table: Table) -> Vector:
-        """`mean`. In one loop with many look-ups, their addresses would not fit the registers."""
+        """`mean`, for a table that is computed from look-ups of the next states."""
         many = self.oracle.forward.columns.shape[1] * table.shape[1] > FUSED_LOOKUPS
         return (self.policy * (ops.materialize(table) if many else table)).sum(1)
 

@@ -16,6 +16,8 @@ from jaxpg.lanes import ops
 
 STEPS_A_TURN = 4
 """A run that is alone takes these with no loop, whose state would pass through memory."""
+_Steps = tuple[Int[Array, ""], Int[Array, ""], Int[Array, "capacity"]]
+"""The state reached, the steps taken, and their slots."""
 
 
 class Trajectory(NamedTuple):
@@ -123,21 +125,19 @@ def play_block(
             model, lambda *step: play(*step)[1], walk.state, draws, for_outcome
         )
         length = walk.length + (states < ended).sum(dtype=jnp.int32)
-        return Walk(walk.time + model.block, state, length), ops.write_block(
-            slots, walk.time, played
-        )
+        slots = ops.write_block(slots, walk.time, played)
+        return Walk(walk.time + model.block, state, length), slots
 
-    def step(i: Int[Array, ""], carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def step(i: Int[Array, ""], carry: _Steps) -> _Steps:
         state, length, slots = carry
         cell, slot = play(state, ops.read(draws, i), ops.read(for_outcome, i))
         slots = ops.materialize(ops.write(slots, walk.time + i, slot))
-        # The slot is read back, or it would be stored twice.
+        # Read back, the slot need not be stored twice. Stored, the next state cannot make XLA
+        # copy the buffer before the next write.
         following = ops.materialize(model.state_after(cell, ops.read(slots, walk.time + i)))
         return following, length + (state < ended), slots
 
-    def several_steps(
-        turn: Int[Array, ""], carry: tuple[Array, Array, Array]
-    ) -> tuple[Array, Array, Array]:
+    def several_steps(turn: Int[Array, ""], carry: _Steps) -> _Steps:
         return ops.repeat(together, lambda i, old: step(turn * together + i, old), carry)
 
     together = min(model.block, STEPS_A_TURN)

@@ -21,6 +21,7 @@ UNROLLED_ROUND = 16
 PLAIN_SWEEPS = 16
 """So few sweeps add too little rounding error to need `Chain.drift`, which is slower."""
 JACOBI_SWEEPS = 24
+"""Those of `cold_start`. They affect only speed."""
 
 
 class Backups(NamedTuple):
@@ -60,6 +61,7 @@ def back_up(
     to within `allowed_error(weights · W)`, in the states `among`, which nothing may leave.
     """
     model, oracle, drift = chain.model, chain.oracle, chain.drift
+    each = 2 if chain.merged else 1  # sweeps a turn: a pair of cheap ones saves a copy
 
     def assess(done: Int[Array, ""], total: Vector, change: Vector) -> _Sweeps:
         low, high = map(ops.materialize, _range(change, among))
@@ -76,8 +78,7 @@ def back_up(
         return now._replace(rest=rest, going=last.going & now.going)
 
     def sweeps_after(last: _Sweeps, turns: ops.Index, plain: bool, carry: Pair) -> Pair:
-        """Add the next changes to a sum. Two short sweeps a turn need no copy between them."""
-        each = 2 if chain.merged else 1
+        """Add the next changes to a sum."""
 
         def turn(number: Int[Array, ""], carry: Pair) -> Pair:
             added, change = carry
@@ -91,10 +92,7 @@ def back_up(
 
     def one_round(last: _Sweeps) -> _Sweeps:
         """Rounds grow with the sweeps made, so that assessing costs little and wastes few."""
-        if chain.merged:
-            length = jnp.minimum(2 + 2 * (last.done >> 3), ROUND)
-        else:
-            length = jnp.minimum(1 + (last.done >> 3), ROUND)
+        length = jnp.minimum(each * (1 + (last.done >> 3)), ROUND)
         turns = jnp.minimum(length, ops.max_over_lanes(backups) - last.done)
         carry, early = (jnp.zeros_like(start), last.change), last.done < PLAIN_SWEEPS
         if not chain.merged:
@@ -135,8 +133,9 @@ def back_up(
 def cold_start(chain: Chain, costs: Vector, reach: Scalar) -> Vector:
     """A start for `back_up`, where there is no guess and the costs are not negative.
 
-    In an episodic MDP, MacQueen's bound leaves the slowest decay to the sweeps. If those are long,
-    it pays to skip each state's stays, as Jacobi's method does, and to extrapolate that decay.
+    In an episodic MDP, the sweeps must follow the episodes' slow decay to its end. Where states
+    have many neighbours, that is dear. There, Jacobi's sweeps skip the steps that stay in a state,
+    and what is left of the sum is extrapolated from the rate at which their changes shrink.
     """
     merged = chain.merged
     if merged is None or len(merged.columns) == 1:
