@@ -1,8 +1,6 @@
 """Dask clusters, of real worker processes on this machine."""
 
 import sys
-import threading
-import time
 import types
 
 import psutil
@@ -48,6 +46,7 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(tmp_path, mo
         distributed.LocalCluster(n_workers=2, **LOCAL) as cluster,
         distributed.Client(cluster) as client,
     ):
+        client.register_plugin(chunks_of(1000))
         victim = psutil.Process(next(iter(cluster.workers.values())).pid)
         sent.after = lambda: len(sent) == 1 and victim.kill()
         remote = pg.sweep(factory, GARNET, executor=client, checkpoint=tmp_path, **options)
@@ -57,34 +56,47 @@ def test_a_cluster_gives_the_local_result_though_a_worker_is_killed(tmp_path, mo
 
 
 def test_workers_are_waited_for_and_late_ones_get_work(monkeypatch, capsys, sent):
-    monkeypatch.setattr(driver, "COUNT_SECONDS", 0)
+    """The first worker starts once jaxpg has seen none, and the second during the first chunk."""
+    monkeypatch.setattr(driver, "COUNT_SECONDS", -1)
     options = {"episodes": 300, "seeds": 64}
     with (
         distributed.LocalCluster(n_workers=0, **LOCAL) as cluster,
         distributed.Client(cluster) as client,
     ):
+        count_threads = client.nthreads
+
+        def count_then_start_one():
+            threads = count_threads()
+            if not threads:
+                cluster.scale(1)
+            return threads
 
         def grow():
             if len(sent) == 1:
                 cluster.scale(2)
                 client.wait_for_workers(2)
-            time.sleep(0.2)
 
+        monkeypatch.setattr(client, "nthreads", count_then_start_one)
         sent.after = grow
-        client.register_plugin(short_chunks())
-        threading.Timer(0.5, cluster.scale, [1]).start()
-        remote = pg.run(pg.reinforce(0.1), GARNET, executor=client, record=[1, 2, 300], **options)
+        client.register_plugin(chunks_of(100))
+        remote = pg.run(pg.reinforce(0.1), GARNET, executor=client, **options)
     assert "waiting for the cluster's first worker" in capsys.readouterr().err
     assert sent[0].runs == 64 and sent[-1].runs == 32
     same_runs(pg.run(pg.reinforce(0.1), GARNET, **options), remote)
 
 
-def short_chunks():
+def chunks_of(updates):
+    """On the workers, a chunk ends after at most so many updates, whatever the clock says."""
+
+    def measure(pace):
+        pace.stride = updates
+        return True
+
     class Plugin(distributed.WorkerPlugin):
         def setup(self, worker):
-            import jaxpg.running.pools
+            from jaxpg.running.pace import Pace
 
-            jaxpg.running.pools.CLUSTER_SECONDS = 1e-3
+            Pace.measure = measure
 
     return Plugin()
 
