@@ -50,8 +50,6 @@ class Player(Component):
     reward_range: tuple[Float[Array, ""], Float[Array, ""]]
     capacity: int = static()
     """The steps that a trajectory's buffer has room for."""
-    num_entries: int = static(default=0)
-    """The task's."""
     by_rows: bool = static(default=False)
     """Whether an update touches only the rows of the states visited."""
     keeps_policy: bool = static(default=False)
@@ -71,17 +69,15 @@ class Player(Component):
         oracle = solved(mdp, dtype).oracle
         if dtype == DOUBLE and agent.learns_exactly:
             oracle = oracle.replace(**as_arrays(FINEST, dtype)._asdict())
-        model, entries = sampling_tables(mdp, shift, scale, dtype), 0
+        model = sampling_tables(mdp, shift, scale, dtype)
         if agent.counts_successors:
             model = cached(_counting_model_in, mdp, shift, scale, dtype)
-            entries = len(model.successors.next_state)
         return cls(
             as_arrays(agent, dtype, copy=True),
             model.replace(block=block_size(longest)),
             oracle,
             as_arrays((low, high), dtype),  # type: ignore[arg-type]
             capacity=max(least_capacity, 1 << longest.bit_length()),
-            num_entries=entries,
         )
 
     def for_accelerator(self, runs: int, longest_horizon: int) -> Self:
@@ -104,7 +100,8 @@ class Player(Component):
         model = self.model
         tables = (model, self.oracle) if self.agent.needs_model else None
         discounts = model.discount, model.one_minus_discount
-        return Task(model.available, *discounts, self.reward_range, tables, self.num_entries)
+        entries = len(model.successors.next_state) if isinstance(model, CountingModel) else 0
+        return Task(model.available, *discounts, self.reward_range, tables, entries)
 
     @property
     def buffer_shape(self) -> tuple[int, ...]:

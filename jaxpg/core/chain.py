@@ -31,13 +31,13 @@ class Chain(NamedTuple):
 
     @classmethod
     def of(cls, model: Model, oracle: Oracle, policy: Table) -> "Chain":
-        leaving = ops.materialize((policy * oracle.leaving).sum(1))
+        leaving = ops.materialize(_mean(policy, oracle.leaving))
         merged = oracle.neighbours.under(policy) if oracle.neighbours else None
         return cls(model, oracle, policy, leaving, merged)
 
     def mean(self, table: Table) -> Vector:
         """Each state's mean of a table under the policy."""
-        return ops.materialize((self.policy * table).sum(1))
+        return ops.materialize(_mean(self.policy, table))
 
     def step(self, values: Vector) -> Vector:
         """γP_π values. Nothing cancels, but each step adds the probabilities' rounding error."""
@@ -52,7 +52,11 @@ class Chain(NamedTuple):
     def _of_next(self, table: Table) -> Vector:
         """`mean`, for a table that is computed from look-ups of the next states."""
         many = self.oracle.forward.columns.shape[1] * table.shape[1] > FUSED_LOOKUPS
-        return (self.policy * (ops.materialize(table) if many else table)).sum(1)
+        return _mean(self.policy, ops.materialize(table) if many else table)
+
+
+def _mean(policy: Table, table: Table) -> Vector:
+    return (policy * table).sum(1)
 
 
 def expected_next(oracle: Oracle, values: Vector) -> Table:

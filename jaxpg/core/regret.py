@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Int
 
 from jaxpg.core import refinement, rollout, survival, sweeps
 from jaxpg.core.chain import Chain, Scalar, Vector
@@ -148,16 +148,12 @@ def sampled_regret(
     model: Model, oracle: Oracle, trajectory: rollout.Trajectory, horizon: Int[Array, ""]
 ) -> Scalar:
     """The same bracket on one trajectory: an unbiased estimate of F* - F̂."""
-
-    def at(table: Float[Array, "n"], index: Int[Array, "..."]) -> Float[Array, "..."]:
-        return lookup(table, index)
-
     shortfall = oracle.shortfall.ravel()
     total = rollout.discounted_sum(
-        model, trajectory, lambda slots, _: at(shortfall, model.outcomes.row(slots))
+        model, trajectory, lambda slots, _: lookup(shortfall, model.outcomes.row(slots))
     )
     last = lookup(model.next_state, ops.read(trajectory.slots, horizon))
     going = (trajectory.length > horizon) & (last < model.num_states)
-    tail = jnp.where(going, at(oracle.optimal, last) + oracle.level, 0)
+    tail = jnp.where(going, lookup(oracle.optimal, last) + oracle.level, 0)
     bracket = total + model.power(horizon + 1) * tail
-    return at(oracle.importance, trajectory.start) * bracket - oracle.reference
+    return lookup(oracle.importance, trajectory.start) * bracket - oracle.reference
