@@ -65,9 +65,9 @@ def thresholds(policy: Table) -> Thresholds:
     """
     actions = policy.shape[1]
     if actions <= SCANNED_ACTIONS:
-        *sums, total = itertools.accumulate(policy[:, action] for action in range(actions))
-        total = ops.materialize(total)
-        return tuple(_ordinal(jnp.where(below < total, below, 1)) for below in sums)
+        columns = (policy[:, action] for action in range(actions))
+        *sums, total = itertools.accumulate(columns, lambda a, b: ops.materialize(a + b))
+        return tuple(ops.materialize(_ordinal(jnp.where(x < total, x, 1))) for x in sums)
 
     def add_column(action: Int[Array, ""], carry: tuple[Array, Table]) -> tuple[Array, Table]:
         place = action.astype(jnp.uint32)

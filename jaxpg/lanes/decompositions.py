@@ -136,7 +136,7 @@ class Writes(NamedTuple):
 
     positions: Int[Array, "..."]
     values: Array
-    active: Bool[Array, "..."]
+    active: Bool[Array, "..."] | bool
 
 
 def writes_of(eqn: JaxprEqn, table: Array, *operands: Array) -> Writes:
@@ -174,7 +174,10 @@ def _dynamic_slice(eqn: JaxprEqn, table: Array, *starts: Array) -> Array:
 
 
 def _write(eqn: JaxprEqn, table: Array, *operands: Array) -> Array:
-    return written(eqn, table, writes_of(eqn, table, *operands))
+    writes = writes_of(eqn, table, *operands)
+    if eqn.primitive.name not in SCATTERS:  # a constant flag, unlike an array, is never tested
+        writes = writes._replace(active=True)
+    return written(eqn, table, writes)
 
 
 def _dot(eqn: JaxprEqn, left: Array, right: Array) -> Array:

@@ -15,11 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Int, PyTree
 
 from jaxpg.lanes import (
     accelerator,
     analysis,
+    ballast,
     decompositions,
     ops,
     primitives,
@@ -117,7 +118,12 @@ class _Mapper:
     lanes: int
     options: Options
     analysis: Analysis
-    inside_kernel: bool = False
+    zero: Int[Array, ""] | None = None
+    """In a kernel, the zero that `ballast` needs."""
+
+    @property
+    def inside_kernel(self) -> bool:
+        return self.zero is not None
 
     def run(self, program: Program, arguments: Sequence[Value]) -> list[Value]:
         """Map each equation in turn."""
@@ -134,7 +140,8 @@ class _Mapper:
         if eqn.primitive is primitives.max_over_lanes_p:
             return [Value(ops.max_over_lanes(jnp.max(operands[0].array)), False)]
         if eqn.primitive is primitives.materialize_p:
-            return [Value(self.materialize(operands[0].array), operands[0].mapped)]
+            ((array, mapped, work),) = operands
+            return [Value(self.materialize(array, work), mapped)]
         if eqn.primitive is primitives.materialize_words_p:
             mapped = any(_flags(operands))
             words = self.arrays(operands, [mapped, mapped])
@@ -153,6 +160,11 @@ class _Mapper:
         mapped = self.analysis.results(eqn, _flags(operands))[0] if eqn.outvars else False
         if self.options.fuse_loops and name == "div" and not isinstance(eqn.invars[1], Literal):
             operands = [operands[0], self.stored_divisor(eqn, operands[1], mapped)]
+        if name == "dynamic_update_slice":
+            new = operands[1]._replace(
+                array=self.vectorised(operands[1].array, operands[1].work or 1)
+            )
+            operands = [operands[0], new, *operands[2:]]
         if self.options.accelerator and name in accelerator.RULES:
             found = accelerator.RULES[name](eqn, lanes if mapped else 1, *operands)
             results = [found if mapped else found[..., 0]]
@@ -175,7 +187,8 @@ class _Mapper:
             results = programs.bind(eqn, *(operand.array for operand in operands))
         if self.options.fuse_loops and name in _MERGEABLE:
             results = [*map(xla.rounded, results)]
-        return [Value(result, mapped) for result in results]
+        work = ballast.work(eqn, operands)
+        return [Value(result, mapped, work) for result in results]
 
     def stored_divisor(self, eqn: JaxprEqn, divisor: Value, mapped: bool) -> Value:
         """XLA would multiply by the reciprocal of a divisor that it sees to be broadcast."""
@@ -183,12 +196,18 @@ class _Mapper:
         whole = (
             divisor.spread(self.lanes, shape) if mapped else jnp.broadcast_to(divisor.array, shape)
         )
-        return Value(xla.stored(whole), mapped)
+        return Value(self.materialize(whole, divisor.work), mapped)
 
-    def materialize(self, array: Array) -> Array:
+    def materialize(self, array: Array, work: int) -> Array:
         if self.options.accelerator:
             return array
-        return xla.stored(array) if self.options.fuse_loops else ops.materialize(array)
+        if self.options.fuse_loops:
+            return xla.stored(self.vectorised(array, work))
+        return ops.materialize(array)
+
+    def vectorised(self, array: Array, work: int) -> Array:
+        """An array that is about to be stored, with the ballast that its loop needs."""
+        return array if self.zero is None else ballast.added(array, work, self.zero)
 
     def call(self, eqn: JaxprEqn, program: Program, operands: list[Value]) -> list[Value]:
         if eqn.primitive.name in programs.DERIVATIVE_CALLS and not self.options.outermost:
@@ -213,15 +232,19 @@ class _Mapper:
         if options.outermost and not whole:
             return self.run(program, operands)
 
-        def call(arrays: list[Array]) -> list[Array]:
-            mapper = replace(self, inside_kernel=whole)
+        def call(mapper: _Mapper, arrays: list[Array]) -> list[Array]:
             return [result.array for result in mapper.run(program, [*map(Value, arrays, flags)])]
+
+        def call_whole(arrays: list[Array]) -> list[Array]:
+            *own, zeros = arrays
+            return call(replace(self, zero=zeros[0]), own)
 
         arrays = [operand.array for operand in operands]
         if whole:
-            results = xla.as_one_function(call, arrays, analysis.updated_in_place(program))
+            used = [*analysis.updated_in_place(program), False]
+            results = xla.as_one_function(call_whole, [*arrays, ballast.hidden_zeros()], used)
         else:
-            results = ops.kernel(lambda: call(arrays))  # an enclosing map may yet compile it
+            results = ops.kernel(lambda: call(self, arrays))  # an enclosing map may compile it
         return list(map(Value, results, self.analysis.outputs(program, flags)))
 
     def while_rule(self, eqn: JaxprEqn, operands: list[Value]) -> list[Value]:
@@ -234,10 +257,10 @@ class _Mapper:
 
         def body(carry: list[Array]) -> list[Array]:
             after = self.run(eqn.params["body_jaxpr"], [*for_body, *map(Value, carry, flags)])
-            arrays = self.arrays(after, flags)
+            arrays = self.carried(after, flags)
             return ops.choose(going(carry), arrays, carry) if ragged else arrays
 
-        start = self.arrays(first, flags)
+        start = self.carried(first, flags)
         written = self.analysis.written_by_index(eqn.params["body_jaxpr"], _flags(for_body) + flags)
         layout = Flat.of(start, written)
 
@@ -303,6 +326,11 @@ class _Mapper:
     def as_flagged(self, values: list[Value], flags: Flags) -> list[Value]:
         """The values, with a lane axis added wherever the flags ask for one."""
         return list(map(Value, self.arrays(values, flags), flags))
+
+    def carried(self, values: list[Value], flags: Flags) -> list[Array]:
+        """`arrays`, for a loop to store."""
+        pairs = zip(self.arrays(values, flags), values, strict=True)
+        return [self.vectorised(array, value.work) for array, value in pairs]
 
     def arrays(self, values: list[Value], flags: Flags) -> list[Array]:
         pairs = zip(values, flags, strict=True)

@@ -38,7 +38,7 @@ def update(
     table: Shaped[Array, "n"],
     index: Int[Array, "..."],
     values: Shaped[Array, "..."],
-    active: Bool[Array, "..."],
+    active: Bool[Array, "..."] | bool,
     combine: str,
 ) -> Shaped[Array, "n"]:
     """Combine the entries at `index` with `values` where `active`, as `COMBINERS` names it."""

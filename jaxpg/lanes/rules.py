@@ -18,7 +18,8 @@ from jaxtyping import Array
 from jaxpg.lanes import ops, primitives, programs, xla
 from jaxpg.lanes.primitives import UNCHECKED
 
-Materialize = Callable[[Array], Array]
+Materialize = Callable[[Array, int], Array]
+"""It stores an array, given its `Value.work`."""
 
 MOST_SELECTED = 16
 """Up to this length, selecting among a table's entries beats gathering from it."""
@@ -49,6 +50,8 @@ class Value(NamedTuple):
 
     array: Array
     mapped: bool
+    work: int = 0
+    """About how many instructions give one entry, if XLA has yet to compute the array."""
 
     def spread(self, lanes: int, shape: tuple[int, ...] | None = None) -> Array:
         """The array with a lane axis, broadcast to `shape` in each lane."""
@@ -69,7 +72,7 @@ def reduce(eqn: JaxprEqn, array: Array, materialize: Materialize) -> Array:
         )
         if width == 1:
             return lax.squeeze(total, (axis,))
-        total = fold(materialize(total), axis)
+        total = fold(materialize(total, 2 * len(starts)), axis)
         if length % width:
             rest = lax.slice_in_dim(array, length - length % width, length, axis=axis)
             total = combine(total, fold(rest, axis))
@@ -188,7 +191,8 @@ def lookup(lanes: int, table: Value, index: Value, materialize: Materialize) -> 
     if table.mapped:
         # Unless both are stored first, LLVM works out each lane's position on its own, and then
         # takes it apart into a row and a lane again.
-        return ops.lookup(materialize(table.array.ravel()), materialize(_flat(index, lanes)))
+        flat = materialize(table.array.ravel(), 0)
+        return ops.lookup(flat, materialize(_flat(index, lanes), index.work + 3))
     return ops.lookup(table.array, index.array)
 
 
@@ -205,7 +209,11 @@ def _update(
     eqn: JaxprEqn, lanes: int, table: Value, index: Value, values: Value, active: Value
 ) -> Array:
     array, combine = table.spread(lanes), eqn.params["combine"]
-    entries = _flat(index, lanes), values.spread(lanes), active.spread(lanes)
+    entries = (
+        _flat(index, lanes),
+        values.spread(lanes),
+        active.spread(lanes, programs.shape_of(eqn.invars[1]).shape),
+    )
     params = _interleaved(eqn, lanes) | {"combine": combine}
     return primitives.update_p.bind(array.ravel(), *entries, **params).reshape(array.shape)
 
@@ -220,7 +228,9 @@ def update_singly(
 ) -> Array:
     """`accumulate` or `update` with no scatter, which XLA cannot put inside a kernel."""
     combine, array = primitives.COMBINERS[eqn.params.get("combine", "add")], table.spread(lanes)
-    entries = _flat(index, lanes), *(each.spread(lanes) for each in (values, *active))
+    shape = programs.shape_of(eqn.invars[1]).shape
+    masks = [mask for mask in active if not _is_always_true(mask)]
+    entries = _flat(index, lanes), *(each.spread(lanes, shape) for each in (values, *masks))
     # Stored while they have a lane axis: a flat loop over them would not be vectorised.
     columns = [xla.stored(each).ravel() for each in entries]
     turns, rest = divmod(len(columns[0]), UNROLLED_UPDATES)
@@ -246,6 +256,10 @@ def update_singly(
     for place in range(whole, whole + rest):
         flat = update_one(flat, *(column[place] for column in columns))
     return flat.reshape(array.shape)
+
+
+def _is_always_true(mask: Value) -> bool:
+    return isinstance(mask.array, np.ndarray) and bool(mask.array.all())
 
 
 RULES: dict[str, Callable[..., Array]] = {
