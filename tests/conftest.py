@@ -1,7 +1,11 @@
 """Fixtures that several test files use."""
 
+import gc
+
 import jax
 import pytest
+
+gc.set_threshold(100_000)  # tracing makes so many objects that collecting took a tenth of the time
 
 
 @pytest.fixture
