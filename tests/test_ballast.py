@@ -39,7 +39,7 @@ def test_ballast_changes_no_bit(dtype):
     assert np.asarray(second).tobytes() == (-pair[0]).tobytes()
 
 
-@pytest.mark.parametrize(("lanes", "needed"), [(4, False), (8, True), (16, True), (128, False)])
+@pytest.mark.parametrize(("lanes", "needed"), [(4, False), (8, True), (16, True), (32, False)])
 def test_ballast_survives_compilation_and_only_where_it_is_needed(lanes, needed):
     pair = (np.ones((5, lanes), np.float32),) * 2
     text = compiled_for(pair).as_text()

@@ -18,6 +18,9 @@ from jaxpg.lanes.rules import Value
 
 UNROLLED = 176
 """LLVM keeps a loop that has this many instructions over all its turns."""
+TURNS = range(rules.VECTOR, 32)
+"""Shorter loops fill no vector, and so few longer ones are unrolled that ballast loses time."""
+TYPES = np.float32, np.float64, np.int32, np.uint32
 LOOKUP = 3
 """The instructions that keep an index in range and read its entry."""
 _MOVES = {"broadcast_in_dim", "dynamic_slice", "reshape", "slice", "squeeze", "transpose"}
@@ -46,11 +49,11 @@ def hidden_zeros() -> Int[Array, "2"]:
 
 def added(array: Array, work: int, zero: Int[Array, ""]) -> Array:
     """The same bits, after enough idle instructions to keep their loop from being unrolled."""
-    turns = array.shape[-1] if work and np.size(array) > rules.VECTOR else 0
-    if turns < rules.VECTOR or array.dtype not in (np.float32, np.float64, np.int32, np.uint32):
+    if not work or np.size(array) <= rules.VECTOR or array.dtype not in TYPES:
         return array
+    turns = array.shape[-1]
     missing = UNROLLED // turns - work - 1
-    if missing <= 0:
+    if turns not in TURNS or missing <= 0:
         return array
     words = np.dtype(f"int{8 * array.dtype.itemsize}")
     bits, zero = lax.bitcast_convert_type(array, words), zero.astype(words)
